@@ -1,0 +1,250 @@
+//! The events and definitions that a chunk holds.
+//!
+//! Kinds and fields are only ever added. A reader skips kinds and trailing fields that it does not
+//! know, and reads missing ones as zero or empty.
+
+/// Longer text is cut, so that any record fits an empty chunk.
+pub const MAX_TEXT_BYTES: usize = 4096;
+
+pub(crate) trait FieldWriter {
+    fn number(&mut self, value: u64);
+    fn text(&mut self, text: &[u8]);
+}
+
+pub(crate) trait FieldReader {
+    fn number(&mut self) -> Option<u64>;
+    fn text(&mut self) -> Option<Vec<u8>>;
+}
+
+macro_rules! records {
+    (@write u64 $writer:ident $field:ident) => { $writer.number(*$field) };
+    (@write Text $writer:ident $field:ident) => { $writer.text($field.as_ref()) };
+    (@read u64 $reader:ident) => { $reader.number()? };
+    (@read Text $reader:ident) => { $reader.text()? };
+    ($($(#[$doc:meta])* $kind:literal $name:ident { $($field:ident: $type:ident),* })*) => {
+        /// One record. `Text` is borrowed bytes when writing and owned bytes when reading.
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        pub enum Record<Text> {
+            $($(#[$doc])* $name { $($field: $type),* },)*
+            /// A kind from a later release.
+            Unknown,
+        }
+
+        impl<Text: AsRef<[u8]>> Record<Text> {
+            pub(crate) fn kind(&self) -> u64 {
+                match self {
+                    $(Self::$name { .. } => $kind,)*
+                    Self::Unknown => 0,
+                }
+            }
+
+            pub(crate) fn write_fields(&self, writer: &mut impl FieldWriter) {
+                match self {
+                    $(Self::$name { $($field),* } => {
+                        $(records!(@write $type writer $field);)*
+                    })*
+                    Self::Unknown => {}
+                }
+            }
+        }
+
+        impl Record<Vec<u8>> {
+            pub(crate) fn read_fields(kind: u64, reader: &mut impl FieldReader) -> Option<Self> {
+                Some(match kind {
+                    $($kind => Self::$name { $($field: records!(@read $type reader)),* },)*
+                    _ => Self::Unknown,
+                })
+            }
+        }
+    };
+}
+
+// `stack` is a node of the lane's stack tree, or 0. `place` is `Place::code`.
+records! {
+    /// The time of this lane's next events, from the start of the process image.
+    1 Time { elapsed_ns: u64 }
+    /// The lane now belongs to this thread. `serial` is unique in the image; `tid` is not.
+    2 Thread { serial: u64, tid: u64, handle: u64, name: Text }
+    3 ThreadName { handle: u64, name: Text }
+    4 ThreadCreated { serial: u64, stack: u64 }
+
+    5 HeapAlloc { address: u64, bytes: u64, api: u64, stack: u64 }
+    6 HeapFree { address: u64 }
+
+    /// Replaces whatever was mapped there. `flags` holds the `map_flags`.
+    7 Map { address: u64, bytes: u64, flags: u64, stack: u64 }
+    8 Unmap { address: u64, bytes: u64 }
+    9 MadeAccessible { address: u64, bytes: u64, stack: u64 }
+    /// The first half of `mremap`: `bytes` leave. The lane's next `RemapTo` is of the same kind.
+    10 RemapFrom { address: u64, bytes: u64 }
+    11 RemapTo { address: u64, bytes: u64, stack: u64 }
+
+    /// `memory` is a `CudaMemory`. The block ends with `context`, unless that is 0.
+    12 CudaAlloc {
+        key: u64, bytes: u64, memory: u64, place: u64, context: u64,
+        stack: u64, api: Text
+    }
+    /// `space` is a `KeySpace`. For a handle or an import this drops one reference.
+    13 CudaFree { key: u64, space: u64 }
+    14 HandleRetain { handle: u64 }
+    15 HandleMap { address: u64, bytes: u64, handle: u64 }
+    16 HandleUnmap { address: u64, bytes: u64 }
+    /// Backs one region of a sparse array by `handle`, or with `handle` 0 by nothing.
+    17 ArrayMap { array: u64, region: u64, handle: u64 }
+    18 ContextEnd { context: u64 }
+    19 PoolReserve { pool: u64, place: u64, bytes: u64 }
+    /// Starts the list of an executable graph's memory nodes, in an order in which they can run.
+    20 GraphDefine { graph: u64 }
+    /// An allocation node, or with `bytes` 0 a free node.
+    21 GraphNode { graph: u64, address: u64, bytes: u64, place: u64 }
+    22 GraphLaunch { graph: u64, stack: u64 }
+    23 GraphDestroy { graph: u64 }
+
+    24 TensorAlloc { layer: u64, place: u64, address: u64, bytes: u64, stack: u64 }
+    25 TensorFree { layer: u64, place: u64, address: u64 }
+    /// The framework's own totals, after the tensor event before it.
+    26 TensorTotals { layer: u64, place: u64, allocated_bytes: u64, reserved_bytes: u64 }
+    27 Failure { layer: u64, place: u64, bytes: u64, stack: u64, api: Text }
+
+    /// A binary, for the lane's later native frames.
+    28 Module { start: u64, end: u64, bias: u64, build_id: Text, path: Text }
+    /// This and the next four each define the lane's next stack node, counted from 1.
+    29 NativeFrame { parent: u64, address: u64 }
+    /// `is_entry` marks the outermost frame of one native call of the interpreter.
+    30 PythonFrame { parent: u64, code: u64, line: u64, is_entry: u64 }
+    31 JoinedStack { native: u64, python: u64 }
+    32 OperatorName { parent: u64, name: Text }
+    /// The root of stacks whose outer frames could not be read.
+    33 StackCut {}
+    /// Defines the lane's next Python function, counted from 0.
+    34 PythonCode { file: Text, function: Text }
+
+    35 RangePush { domain: u64, name: Text }
+    36 RangePop { domain: u64 }
+    /// A range that any thread may end.
+    37 RangeStart { id: u64, name: Text }
+    38 RangeEnd { id: u64 }
+}
+
+pub mod map_flags {
+    pub const FILE: u64 = 1;
+    /// Mapped with `PROT_NONE`.
+    pub const RESERVED: u64 = 2;
+}
+
+/// Defines an enum whose codes are stored in logs, with the name that users see for each.
+macro_rules! coded {
+    ($(#[$doc:meta])* $name:ident { $($(#[$item:meta])* $code:literal $variant:ident $label:literal)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $name { $($(#[$item])* $variant = $code),* }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn from_code(code: u64) -> Option<Self> {
+                match code {
+                    $($code => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $label),* }
+            }
+        }
+    };
+}
+pub(crate) use coded;
+
+coded! {
+    HeapApi {
+        0 Malloc "malloc"
+        1 Calloc "calloc"
+        2 Realloc "realloc"
+        3 Reallocarray "reallocarray"
+        4 PosixMemalign "posix_memalign"
+        5 AlignedAlloc "aligned_alloc"
+        6 Memalign "memalign"
+        7 Valloc "valloc"
+        8 Pvalloc "pvalloc"
+        9 New "operator new"
+    }
+}
+
+coded! {
+    Layer {
+        0 Driver "driver"
+        1 Managed "managed"
+        2 Heap "heap"
+        3 Mmap "mmap"
+        4 File "file"
+        5 Pinned "pinned"
+        6 Torch "torch"
+        7 Tensorflow "tensorflow"
+    }
+}
+
+coded! {
+    /// What a `CudaAlloc` holds. Pointers and handles on `Place::Host` are pinned memory.
+    CudaMemory {
+        0 Pointer "pointer"
+        1 Managed "managed"
+        2 Registered "registered"
+        /// Its size is an estimate.
+        3 Array "array"
+        4 Handle "handle"
+        /// Another owner's memory: tracked so that its end matches, but not charged.
+        5 ImportedPointer "imported pointer"
+        6 ImportedHandle "imported handle"
+        7 ImportedArray "imported array"
+    }
+}
+
+coded! {
+    /// Keys of different spaces may be equal and still name different things.
+    KeySpace {
+        0 Pointer "pointer"
+        1 Registered "registered"
+        2 Array "array"
+        3 Handle "handle"
+    }
+}
+
+impl CudaMemory {
+    pub fn space(self) -> KeySpace {
+        match self {
+            Self::Pointer | Self::Managed | Self::ImportedPointer => KeySpace::Pointer,
+            Self::Registered => KeySpace::Registered,
+            Self::Array | Self::ImportedArray => KeySpace::Array,
+            Self::Handle | Self::ImportedHandle => KeySpace::Handle,
+        }
+    }
+}
+
+/// Where memory lies. GPUs have the process's own ordinals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Place {
+    Gpu(u16),
+    Host,
+    /// A tensor that lies wherever the block around its address does.
+    OfAddress,
+}
+
+impl Place {
+    pub fn code(self) -> u64 {
+        match self {
+            Self::Host => 0,
+            Self::OfAddress => 1,
+            Self::Gpu(ordinal) => 2 + u64::from(ordinal),
+        }
+    }
+
+    pub fn from_code(code: u64) -> Option<Self> {
+        match code {
+            0 => Some(Self::Host),
+            1 => Some(Self::OfAddress),
+            _ => u16::try_from(code - 2).ok().map(Self::Gpu),
+        }
+    }
+}

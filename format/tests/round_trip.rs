@@ -1,0 +1,118 @@
+//! Whatever is encoded decodes to the same, and whatever is damaged is noticed.
+
+use memhook_format::chunk::{ChunkId, Decoder, Encoder};
+use memhook_format::frame::{FrameHeader, FrameKind};
+use memhook_format::header::{Field, Header};
+use memhook_format::journal::{self, Slot};
+use memhook_format::record::Record;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+type Stamped = (u64, Record<Vec<u8>>);
+const ID: ChunkId = ChunkId { lane: 3, sequence: 9 };
+
+/// Numbers of every encoded length.
+fn number() -> impl Strategy<Value = u64> {
+    (any::<u64>(), 0..64u32).prop_map(|(bits, shift)| bits >> shift)
+}
+
+fn records() -> impl Strategy<Value = Vec<Stamped>> {
+    let record = (0..7, [number(), number(), number()], vec(any::<u8>(), 0..40)).prop_map(
+        |(kind, [a, b, c], text)| match kind {
+            0 => Record::HeapFree { address: a },
+            1 => Record::HeapFree { address: a << 3 },
+            2 => Record::HeapAlloc { address: a << 3, bytes: b, api: c % 2, stack: c },
+            3 => Record::HeapAlloc { address: a, bytes: b, api: c, stack: b },
+            4 => Record::Module { start: a, end: b, bias: c, build_id: text.clone(), path: text },
+            5 => Record::StackCut {},
+            _ => Record::Unmap { address: a, bytes: b },
+        },
+    );
+    let step = prop_oneof![Just(0), Just(1), 0..1u64 << 56];
+    vec((step, record), 1..60).prop_map(|mut records| {
+        (1..records.len()).for_each(|index| records[index].0 += records[index - 1].0);
+        records
+    })
+}
+
+/// A journal slot that holds as many of `records` as fit, and how many those are.
+fn slot_with(records: &[Stamped], room_bytes: usize) -> (Vec<u8>, usize) {
+    let mut slot = vec![0; journal::CHUNK_OFFSET + room_bytes];
+    let mut encoder = Encoder::new(ID);
+    let room = &mut slot[journal::CHUNK_OFFSET..];
+    let fitted =
+        records.iter().take_while(|(stamp, record)| encoder.append(room, *stamp, record).is_ok());
+    let fitted = fitted.count();
+    slot[journal::PUBLISHED_OFFSET..][..8].copy_from_slice(&encoder.published_word().to_le_bytes());
+    slot[journal::ID_OFFSET..][..8].copy_from_slice(&ID.to_word().to_le_bytes());
+    (slot, fitted)
+}
+
+fn decode(chunk: &[u8]) -> Option<Vec<Stamped>> {
+    let (mut decoder, mut records) = (Decoder::default(), Vec::new());
+    while let Some(stamp) = decoder.next_stamp(chunk).ok()? {
+        records.push((stamp, decoder.record(chunk).ok()?));
+    }
+    Some(records)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 1000, ..Default::default()
+    })]
+
+    #[test]
+    fn records_survive_a_slot(records in records(), room_bytes in 0..3000usize) {
+        let (slot, fitted) = slot_with(&records, room_bytes);
+        let Slot::Holds(id, chunk) = Slot::parse(&slot) else { panic!("the slot was refused") };
+        prop_assert_eq!(id, ID);
+        prop_assert_eq!(&decode(chunk).unwrap()[..], &records[..fitted]);
+    }
+
+    #[test]
+    fn a_flipped_bit_in_a_slot_is_noticed_or_harmless(records in records(), bit: prop::sample::Index) {
+        let (intact, _) = slot_with(&records, 600);
+        let (mut flipped, bit) = (intact.clone(), bit.index(8 * intact.len()));
+        flipped[bit / 8] ^= 1 << (bit % 8);
+        let parsed = Slot::parse(&flipped);
+        prop_assert!(parsed == Slot::Damaged || parsed == Slot::parse(&intact));
+    }
+
+    #[test]
+    fn no_bytes_give_more_records_than_bytes(bytes in vec(any::<u8>(), 0..200)) {
+        prop_assert!(decode(&bytes).is_none_or(|records| records.len() <= bytes.len()));
+    }
+
+    #[test]
+    fn headers_survive_and_notice_flips(value in 0..1u64 << 48, bit in 0..1024usize) {
+        let mut header = Header::default();
+        header.set(Field::CommittedBytes, value);
+        let mut bytes = header.encode();
+        prop_assert_eq!(Header::decode(&bytes), Ok(header));
+        bytes[bit / 8] ^= 1 << (bit % 8);
+        prop_assert!(Header::decode(&bytes).is_err());
+
+        let frame = FrameHeader { first_stamp: value, ..FrameHeader::new(FrameKind::Note, b"{}") };
+        let mut bytes = frame.encode();
+        prop_assert_eq!(FrameHeader::decode(&bytes), Some(frame));
+        bytes[bit / 8 % 32] ^= 1 << (bit % 8);
+        prop_assert_eq!(FrameHeader::decode(&bytes), None);
+    }
+}
+
+#[test]
+fn later_kinds_and_fields_are_skipped_and_missing_fields_are_zero() {
+    let small = |numbers: &[u8]| numbers.iter().map(|number| number << 1 | 1).collect::<Vec<_>>();
+    let unknown_kind = ((1000u16 << 3 | 4 | 3) << 2 | 2).to_le_bytes().to_vec();
+    let step_count_and_fields = small(&[5, 2, 7, 7]);
+    let long_unmap = small(&[8 << 3 | 3, 3, 10, 20, 30]);
+    let short_unmap = small(&[8 << 3 | 3, 1, 10]);
+    let chunk = [unknown_kind, step_count_and_fields, long_unmap, short_unmap].concat();
+    let expected = [
+        (5, Record::Unknown),
+        (5, Record::Unmap { address: 10, bytes: 20 }),
+        (5, Record::Unmap { address: 10, bytes: 0 }),
+    ];
+    assert_eq!(decode(&chunk).unwrap(), expected);
+}
