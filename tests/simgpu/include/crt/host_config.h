@@ -1,0 +1,1 @@
+/* Only device compilers need what this header would configure. */
