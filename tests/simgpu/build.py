@@ -160,6 +160,10 @@ class Builder:
         fallbacks = entry_points.fallbacks(rest, ".*", CUDA_NOT_SUPPORTED)
         self.link(original.name, objects, fallbacks, versioned=True)
 
+    def build_random_calls(self) -> None:
+        source, program = SOURCE / "random_calls.c", self.out / "random_calls"
+        run(*self.cc, *CHECKED, source, "-o", program, "-L", self.out, "-lcuda", "-lcudart")
+
     def overlay_torch(self) -> Path:
         """Mirrors torch and NVIDIA's libraries with links, ours in place of the originals.
 
@@ -195,6 +199,7 @@ class Builder:
         self.build_driver()
         self.build_runtime(runtime)
         self.build_nvml()
+        self.build_random_calls()
         for library, source in (("libcublas", "cublas/blas.c"), ("libcublasLt", "cublas/lt.c")):
             if original := self.wheel_file(f"lib/{library}.so.*"):
                 self.build_blas(original, source)

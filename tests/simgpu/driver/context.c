@@ -19,7 +19,7 @@ CUresult context_current(CUcontext *context) {
     return CUDA_SUCCESS;
 }
 
-static CUcontext new_context(CUdevice device) {
+CUcontext context_new(CUdevice device) {
     CUcontext context = object_new(CONTEXT, sizeof *context, NULL, NULL);
     context->device = device;
     return context;
@@ -46,7 +46,7 @@ static void deactivate(CUcontext context) {
 static CUresult primary_of(CUdevice device, CUcontext *context) {
     REQUIRE(device_exists(device), INVALID_DEVICE);
     if (!primaries[device]) {
-        primaries[device] = new_context(device);
+        primaries[device] = context_new(device);
         primaries[device]->primary = true;
     }
     *context = primaries[device];
@@ -110,7 +110,7 @@ CUresult cuCtxCreate_v2(CUcontext *out, unsigned flags, CUdevice device) {
     ENTER();
     REQUIRE(out, INVALID_VALUE);
     REQUIRE(device_exists(device), INVALID_DEVICE);
-    CUcontext context = new_context(device);
+    CUcontext context = context_new(device);
     context->flags = flags;
     context->references = 1;
     TRY(activate(context));

@@ -57,6 +57,13 @@ int device_physical_index(CUdevice device) {
     return physical_index[device];
 }
 
+CUdevice device_with_physical_index(int index) {
+    for (CUdevice device = 0; device < visible; device++)
+        if (physical_index[device] == index)
+            return device;
+    return CU_DEVICE_INVALID;
+}
+
 static CUresult check_query(const void *out, CUdevice device) {
     REQUIRE(driver_ready(), NOT_INITIALIZED);
     REQUIRE(device_exists(device), INVALID_DEVICE);

@@ -94,6 +94,7 @@ void devices_discover(void);
 int device_count(void);
 bool device_exists(CUdevice device);
 int device_physical_index(CUdevice device);
+CUdevice device_with_physical_index(int index); /* Or CU_DEVICE_INVALID, if it is hidden. */
 
 /* capacity.c: what really fills a device, reserves and contexts included. */
 void capacity_start(void);
@@ -138,6 +139,7 @@ struct CUctx_st {
     CUcontext parent; /* For a green context, the primary one, which owns its memory. */
 };
 
+CUcontext context_new(CUdevice device);
 CUcontext context_top(void);
 CUresult context_current(CUcontext *context); /* The one that owns new resources. */
 
@@ -230,6 +232,14 @@ struct physical *physical_new(const CUmemAllocationProp *properties, struct plac
 struct physical *physical_of(CUmemGenericAllocationHandle handle);
 void physical_unmap(struct physical *physical);
 
+/* sharing.c */
+CUresult import_block(enum block_kind kind, struct backing backing, CUdevice device,
+                      CUcontext owner, CUdeviceptr *address);
+
+/* array.c */
+CUresult mipmap_new(CUmipmappedArray *mipmap, const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels,
+                    bool borrowed);
+
 /* work.c: one operation, run at once or kept in a graph. */
 struct work {
     CUgraphNodeType type;
@@ -291,7 +301,8 @@ void capture_abandon(CUstream stream);
 struct CUgraph_st {
     struct object object;
     struct list nodes;
-    bool embedded; /* Owned by a child graph node. */
+    bool embedded;        /* Owned by a child graph node. */
+    CUgraphExec instance; /* Of a graph with memory nodes there may be only one. */
 };
 
 struct CUgraphNode_st {
@@ -304,6 +315,9 @@ struct CUgraphNode_st {
 CUgraphNode graph_add(CUgraph graph, const struct list *dependencies, struct work work);
 bool graph_has_memory_nodes(CUgraph graph);
 void graph_add_with_ancestors(struct list *order, CUgraphNode node);
+
+/* graph_launch.c */
+void executable_forget_graph(CUgraphExec executable);
 
 /* graph_memory.c: an allocation's address is fixed with its node; launches bring it to life. */
 CUresult graph_block_new(struct place place, size_t size, struct block **block);

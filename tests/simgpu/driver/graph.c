@@ -17,6 +17,8 @@ static void release_graph(void *self) {
     for (size_t i = 0; i < graph->nodes.count; i++)
         object_delete(graph->nodes.items[i]);
     list_clear(&graph->nodes);
+    if (graph->instance)
+        executable_forget_graph(graph->instance);
 }
 
 CUresult cuGraphCreate(CUgraph *graph, unsigned flags) {

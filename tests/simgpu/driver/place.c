@@ -25,8 +25,9 @@ CUresult place_of(const CUmemLocation *location, CUmemAllocationType type, struc
 }
 
 bool place_occupy(struct place place, size_t size) {
-    return place.book == ON_DEVICE ? capacity_occupy(place.device, size)
-                                   : size <= LARGEST_HOST_BLOCK;
+    if (place.book == ON_DEVICE)
+        return capacity_occupy(place.device, size);
+    return place.book == BORROWED || size <= LARGEST_HOST_BLOCK;
 }
 
 void place_vacate(struct place place, size_t size) {

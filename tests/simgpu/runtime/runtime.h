@@ -20,6 +20,11 @@ cudaError_t driver_function(const char *name, int version, void *_Atomic cache[2
 /* Makes sure that the thread has a usable context, the primary one of device 0 by default. */
 cudaError_t bind_context(void);
 
+/* Restates an array's description in the driver's terms. */
+cudaError_t describe_array(CUDA_ARRAY3D_DESCRIPTOR *shape,
+                           const struct cudaChannelFormatDesc *channels, struct cudaExtent extent,
+                           unsigned flags);
+
 /* Keeps an error for cudaGetLastError, and returns it. */
 cudaError_t remember(cudaError_t error);
 
