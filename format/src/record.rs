@@ -248,3 +248,13 @@ impl Place {
         }
     }
 }
+
+/// What a `Module` record holds in place of a build id, for a binary that has none. `code` is its
+/// first executable segment.
+pub fn code_fingerprint(code: &[u8]) -> Vec<u8> {
+    const SAMPLE_BYTES: usize = 1 << 20;
+    let head = crc32fast::hash(&code[..code.len().min(SAMPLE_BYTES)]);
+    let tail = crc32fast::hash(&code[code.len().saturating_sub(SAMPLE_BYTES)..]);
+    [&b"code"[..], &head.to_le_bytes(), &tail.to_le_bytes(), &(code.len() as u64).to_le_bytes()]
+        .concat()
+}

@@ -1,0 +1,109 @@
+//! Contexts, whose end frees most of their memory.
+//!
+//! The runtime may get a primary context by a private route. So only contexts that the program
+//! creates are remembered, and any other counts as its device's primary one.
+
+use super::driver::{self, Query};
+use super::handle_map::HandleMap;
+use super::{CudaCall, SUCCESS};
+use memhook_format::record::Record;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Each created context's usage count.
+static CREATED: HandleMap = HandleMap::new();
+/// Each green context's device. One holds a reference to the primary context.
+static GREEN: HandleMap = HandleMap::new();
+static GET_PRIMARY_STATE: Query = Query::new(c"cuDevicePrimaryCtxGetState");
+
+/// No handle is this small.
+fn primary(ordinal: u16) -> u64 {
+    1 + u64::from(ordinal)
+}
+
+/// The log's number for the current context, which is on this device.
+pub fn current(ordinal: u16) -> u64 {
+    let has_created = CREATED.iter().next().is_some();
+    let created = has_created
+        .then(driver::current_context)
+        .flatten()
+        .filter(|&context| CREATED.get(context).is_some());
+    created.map_or(primary(ordinal), |context| context as u64)
+}
+
+/// Runs a call that stores a handle through its first argument.
+fn with_new_handle(call: &CudaCall, remember: impl FnOnce(usize)) -> usize {
+    let forwarded = call.forward();
+    call.output(forwarded).map(|handle| handle as usize).map(remember);
+    forwarded.status
+}
+
+/// `(out, ..)`
+pub fn create(call: &CudaCall) -> usize {
+    with_new_handle(call, |context| CREATED.insert(context, 1))
+}
+
+/// `(out, flags)`
+pub fn attach(call: &CudaCall) -> usize {
+    with_new_handle(call, |context| {
+        _ = CREATED.get(context).map(|count| count.fetch_add(1, Relaxed))
+    })
+}
+
+/// `(context)`
+pub fn detach(call: &CudaCall) -> usize {
+    let Some(count) = CREATED.get(call.argument(0)).filter(|count| count.load(Relaxed) > 1) else {
+        return destroy(call);
+    };
+    let forwarded = call.forward();
+    count.fetch_sub(forwarded.should_record().into(), Relaxed);
+    forwarded.status
+}
+
+/// `(context)`
+pub fn destroy(call: &CudaCall) -> usize {
+    let context = call.argument(0);
+    let count = CREATED.remove(context);
+    let status = call.forward_ending(|| Some(Record::ContextEnd { context: context as u64 }));
+    if let Some(count) = count.filter(|_| status != SUCCESS) {
+        CREATED.insert(context, count);
+    }
+    status
+}
+
+/// `(device)`
+pub fn reset_primary(call: &CudaCall) -> usize {
+    call.forward_ending(|| Some(Record::ContextEnd { context: primary(call.argument(0) as u16) }))
+}
+
+/// For a call that drops a reference to a primary context, which the last one resets.
+fn release(call: &CudaCall, ordinal: Option<u16>) -> usize {
+    call.forward_ending(|| {
+        let (ordinal, mut flags) = (ordinal?, 0u32);
+        // SAFETY: the documented signature.
+        let is_active: i32 =
+            unsafe { GET_PRIMARY_STATE.ask(|out| [ordinal.into(), &raw mut flags as usize, out]) }?;
+        (is_active == 0).then_some(Record::ContextEnd { context: primary(ordinal) })
+    })
+}
+
+/// `(device)`
+pub fn release_primary(call: &CudaCall) -> usize {
+    release(call, Some(call.argument(0) as u16))
+}
+
+/// `(out, description, device, flags)`
+pub fn create_green(call: &CudaCall) -> usize {
+    with_new_handle(call, |context| GREEN.insert(context, u64::from(call.argument(2) as u16)))
+}
+
+/// `(green context)`
+pub fn destroy_green(call: &CudaCall) -> usize {
+    release(call, GREEN.remove(call.argument(0)).map(|ordinal| ordinal as u16))
+}
+
+/// `()`
+pub fn runtime_reset(call: &CudaCall) -> usize {
+    call.forward_ending(|| {
+        Some(Record::ContextEnd { context: primary(driver::current_device(call)?) })
+    })
+}

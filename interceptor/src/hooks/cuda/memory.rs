@@ -1,0 +1,155 @@
+//! Plain, pitched, managed, pinned and imported memory, and how any block is recorded.
+
+use super::{CudaCall, Forwarded, OUT_OF_MEMORY, contexts, driver};
+use crate::raw::memory;
+use crate::recorder::lane::Timing;
+use crate::recorder::{self, Scope};
+use crate::stacks;
+use memhook_format::record::{CudaMemory, KeySpace, Layer, Place, Record};
+
+const IPC_HANDLE_WORDS: usize = 8;
+pub const EXTENT_WORDS: usize = 3;
+
+pub struct Block {
+    pub memory: CudaMemory,
+    pub bytes: usize,
+    pub place: Place,
+    /// The context that it ends with, or 0.
+    pub context: u64,
+}
+
+/// Records the outcome of a call that allocates. `describe` runs only if there is one to record.
+pub fn record(
+    call: &CudaCall,
+    forwarded: Forwarded,
+    key: Option<u64>,
+    describe: impl FnOnce() -> Option<Block>,
+) -> usize {
+    // A runtime that has failed may not be asked for its device.
+    let has_failed =
+        forwarded.is_ours && forwarded.status == OUT_OF_MEMORY && !call.hook.is_runtime();
+    if key.is_none() && !has_failed {
+        return forwarded.status;
+    }
+    // Memory on an unknown device is still tracked, so that its free matches.
+    let unknown =
+        Block { memory: CudaMemory::ImportedPointer, bytes: 0, place: Place::Host, context: 0 };
+    let Some(Block { memory, bytes, place, context }) = describe().or(key.map(|_| unknown)) else {
+        return forwarded.status;
+    };
+    driver::announce(place);
+    if let Some(mut lane) = recorder::enter(Scope::Other) {
+        let layer = match (memory, place) {
+            (CudaMemory::Managed, _) => Layer::Managed,
+            (_, Place::Host) => Layer::Pinned,
+            _ => Layer::Driver,
+        };
+        let (bytes, place, api) = (bytes as u64, place.code(), call.hook.base_name.as_bytes());
+        let stack = stacks::capture(&mut lane);
+        let event = match key {
+            Some(key) => {
+                Record::CudaAlloc { key, bytes, memory: memory as u64, place, context, stack, api }
+            }
+            None => Record::Failure { layer: layer as u64, place, bytes, stack, api },
+        };
+        lane.write(Timing::Exact, &event);
+    }
+    forwarded.status
+}
+
+/// A block on the current device that ends with the current context.
+pub fn in_context(call: &CudaCall, memory: CudaMemory, bytes: usize) -> Option<Block> {
+    let ordinal = driver::current_device(call)?;
+    Some(Block { memory, bytes, place: Place::Gpu(ordinal), context: contexts::current(ordinal) })
+}
+
+fn pinned(call: &CudaCall, memory: CudaMemory) -> Option<Block> {
+    let context = driver::current_device(call).map_or(0, contexts::current);
+    Some(Block { memory, bytes: call.argument(1), place: Place::Host, context })
+}
+
+/// `(out, bytes)`
+pub fn allocate(call: &CudaCall) -> usize {
+    let forwarded = call.forward();
+    record(call, forwarded, call.output(forwarded), || {
+        in_context(call, CudaMemory::Pointer, call.argument(1))
+    })
+}
+
+/// `(out, bytes, flags)`
+pub fn allocate_managed(call: &CudaCall) -> usize {
+    let forwarded = call.forward();
+    record(call, forwarded, call.output(forwarded), || {
+        in_context(call, CudaMemory::Managed, call.argument(1))
+    })
+}
+
+/// `(out, bytes, ..)`
+pub fn allocate_pinned(call: &CudaCall) -> usize {
+    let forwarded = call.forward();
+    record(call, forwarded, call.output(forwarded), || pinned(call, CudaMemory::Pointer))
+}
+
+/// `(out, out pitch, width, height, ..)`
+pub fn allocate_pitched(call: &CudaCall) -> usize {
+    let forwarded = call.forward();
+    // SAFETY: a successful call has stored the pitch.
+    let pitch =
+        if forwarded.should_record() { unsafe { call.behind(1, 0) } } else { call.argument(2) };
+    let bytes = pitch.saturating_mul(call.argument(3));
+    record(call, forwarded, call.output(forwarded), || in_context(call, CudaMemory::Pointer, bytes))
+}
+
+/// `(out {address, pitch, ..}, extent)`
+pub fn allocate_3d(call: &CudaCall) -> usize {
+    // SAFETY: the extent is passed by value. The callee may change its copy, so it is read first.
+    let [_, height, depth]: [usize; 3] = unsafe { memory::read(call.call.large_argument(1).0) };
+    let forwarded = call.forward_with_structure(EXTENT_WORDS);
+    record(call, forwarded, call.output(forwarded), || {
+        // SAFETY: a successful call has stored the pitch.
+        let pitch: usize = unsafe { call.behind(0, 8) };
+        in_context(call, CudaMemory::Pointer, pitch.saturating_mul(height).saturating_mul(depth))
+    })
+}
+
+/// `(address, bytes, flags)`
+pub fn register(call: &CudaCall) -> usize {
+    let forwarded = call.forward();
+    let key = forwarded.should_record().then_some(call.argument(0) as u64);
+    record(call, forwarded, key, || pinned(call, CudaMemory::Registered))
+}
+
+/// `(out, handle by value, flags)`
+pub fn open_ipc(call: &CudaCall) -> usize {
+    let forwarded = call.forward_with_structure(IPC_HANDLE_WORDS);
+    record(call, forwarded, call.output(forwarded), || {
+        in_context(call, CudaMemory::ImportedPointer, 0)
+    })
+}
+
+/// `(out, ..)`
+pub fn import(call: &CudaCall) -> usize {
+    import_as(call, CudaMemory::ImportedPointer)
+}
+
+pub fn import_as(call: &CudaCall, memory: CudaMemory) -> usize {
+    let forwarded = call.forward();
+    let key = call.output(forwarded);
+    record(call, forwarded, key, || {
+        key.map(|_| Block { memory, bytes: 0, place: Place::Host, context: 0 })
+    })
+}
+
+/// Ends what the first argument names.
+pub fn end(call: &CudaCall, space: KeySpace) -> usize {
+    let key = call.argument(0) as u64;
+    call.forward_ending(|| (key != 0).then_some(Record::CudaFree { key, space: space as u64 }))
+}
+
+pub fn free(call: &CudaCall) -> usize {
+    end(call, KeySpace::Pointer)
+}
+
+pub fn unregister(call: &CudaCall) -> usize {
+    end(call, KeySpace::Registered)
+}

@@ -1,0 +1,98 @@
+//! PyTorch. Its caching allocator reports each CUDA block under its own lock, so in causal order.
+
+use super::{Framework, framework_hooks};
+use crate::raw::call::Call;
+use crate::recorder::lane::Timing;
+use crate::recorder::{self, Scope};
+use crate::stacks;
+use memhook_format::record::{Layer, Place, Record};
+use std::sync::atomic::AtomicBool;
+
+const LAYER: u64 = Layer::Torch as u64;
+const CUDA_DEVICE_TYPE: u8 = 1;
+
+pub(super) static FRAMEWORK: Framework = Framework {
+    name: "PyTorch",
+    library_prefix: b"libc10.so",
+    hooks: framework_hooks! {
+        "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE" => report_usage,
+        "_ZN3c109alloc_cpuEm" => allocate_on_cpu,
+        "_ZN3c108free_cpuEPv" => free_on_cpu,
+        "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE" => report_out_of_memory,
+    },
+    required: 3,
+    is_checked: AtomicBool::new(false),
+};
+
+/// Reads a `c10::Device`. CPU reports are left out: `alloc_cpu` has those tensors.
+fn gpu_place(device: usize) -> Option<u64> {
+    let [kind, index, ..] = device.to_le_bytes();
+    (kind == CUDA_DEVICE_TYPE).then(|| Place::Gpu(index.into()).code())
+}
+
+fn report_usage(call: Call, real: impl FnOnce() -> usize) -> usize {
+    if let Some(place) = gpu_place(call.argument(4))
+        && let Some(mut lane) = recorder::enter(Scope::Other)
+    {
+        let [address, change, allocated_bytes, reserved_bytes] =
+            [0, 1, 2, 3].map(|index| call.argument(index) as u64);
+        if change as i64 > 0 {
+            let stack = stacks::capture(&mut lane);
+            lane.write(
+                Timing::Exact,
+                &Record::TensorAlloc { layer: LAYER, place, address, bytes: change, stack },
+            );
+        } else {
+            lane.write(Timing::Exact, &Record::TensorFree { layer: LAYER, place, address });
+        }
+        lane.define(&Record::TensorTotals { layer: LAYER, place, allocated_bytes, reserved_bytes });
+    }
+    real()
+}
+
+fn report_out_of_memory(call: Call, real: impl FnOnce() -> usize) -> usize {
+    if let Some(place) = gpu_place(call.argument(3))
+        && let Some(mut lane) = recorder::enter(Scope::Other)
+    {
+        let [bytes, allocated_bytes, reserved_bytes] =
+            [0, 1, 2].map(|index| call.argument(index) as u64);
+        let (stack, moment) = (stacks::capture(&mut lane), lane.now(Timing::Exact));
+        lane.write_at(
+            moment,
+            &Record::TensorTotals { layer: LAYER, place, allocated_bytes, reserved_bytes },
+        );
+        lane.write_at(
+            moment,
+            &Record::Failure { layer: LAYER, place, bytes, stack, api: b"torch" },
+        );
+    }
+    real()
+}
+
+fn allocate_on_cpu(call: Call, real: impl FnOnce() -> usize) -> usize {
+    let address = real();
+    if address != 0
+        && let Some(mut lane) = recorder::enter(Scope::Other)
+    {
+        let (place, bytes, stack) =
+            (Place::Host.code(), call.argument(0) as u64, stacks::capture(&mut lane));
+        lane.write(
+            Timing::Exact,
+            &Record::TensorAlloc { layer: LAYER, place, address: address as u64, bytes, stack },
+        );
+    }
+    address
+}
+
+fn free_on_cpu(call: Call, real: impl FnOnce() -> usize) -> usize {
+    let address = call.argument(0) as u64;
+    if address != 0
+        && let Some(mut lane) = recorder::enter(Scope::Other)
+    {
+        lane.write(
+            Timing::Exact,
+            &Record::TensorFree { layer: LAYER, place: Place::Host.code(), address },
+        );
+    }
+    real()
+}

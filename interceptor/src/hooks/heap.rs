@@ -1,0 +1,228 @@
+//! The malloc family. Pointers are plain numbers here: no hook follows one.
+//!
+//! SAFETY, for each call of a `Next` in this file: it gets the arguments of the hook of its name.
+
+use super::next::next_functions;
+use crate::raw::call::invoke;
+use crate::raw::thread::{self, Raised};
+use crate::raw::{memory, process};
+use crate::recorder::lane::Timing;
+use crate::recorder::{self, Entered, Scope};
+use crate::{config, stacks};
+use memhook_format::record::{HeapApi, Layer, Place, Record};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+next_functions! {
+    MALLOC = c"malloc",
+    CALLOC = c"calloc",
+    REALLOC = c"realloc",
+    FREE = c"free",
+    POSIX_MEMALIGN = c"posix_memalign",
+    ALIGNED_ALLOC = c"aligned_alloc",
+    MEMALIGN = c"memalign",
+    VALLOC = c"valloc",
+    PVALLOC = c"pvalloc",
+}
+
+const UNDECIDED: u8 = 0;
+const OFF: u8 = 1;
+/// The next allocator is glibc's, which calls no hooked function.
+const DIRECT: u8 = 2;
+/// Another allocator, whose own calls of malloc and mmap must not be counted again.
+const GUARDED: u8 = 3;
+static MODE: AtomicU8 = AtomicU8::new(UNDECIDED);
+
+/// Whether a call that starts now belongs in the host layers.
+#[inline(always)]
+pub(super) fn is_recorded() -> bool {
+    match MODE.load(Relaxed) {
+        DIRECT => true,
+        OFF => false,
+        _ => is_recorded_slowly(),
+    }
+}
+
+pub(super) fn is_off() -> bool {
+    !is_recorded() && MODE.load(Relaxed) == OFF
+}
+
+#[inline(never)]
+fn is_recorded_slowly() -> bool {
+    if MODE.load(Relaxed) == UNDECIDED {
+        let is_glibc = |next: &&super::next::Next| {
+            next.definer().is_some_and(|(module, _)| module.answers_to(c"libc.so.6"))
+        };
+        let mode = match config::get() {
+            Some(config) if config.records_host && NEXT.iter().all(is_glibc) => DIRECT,
+            Some(config) if config.records_host => GUARDED,
+            _ => OFF,
+        };
+        MODE.store(mode, Relaxed);
+    }
+    MODE.load(Relaxed) != OFF && !thread::state().is_in_allocator.get()
+}
+
+#[inline(always)]
+fn in_allocator<T>(real: impl FnOnce() -> T) -> T {
+    let _inside =
+        (MODE.load(Relaxed) == GUARDED).then(|| Raised::new(&thread::state().is_in_allocator));
+    real()
+}
+
+#[inline(always)]
+fn write_allocation(lane: &mut Entered, api: HeapApi, address: usize, bytes: usize) {
+    let stack = stacks::of_host_block(lane, bytes);
+    let record =
+        Record::HeapAlloc { address: address as u64, bytes: bytes as u64, api: api as u64, stack };
+    lane.write(Timing::of_host_block(bytes), &record);
+}
+
+#[cold]
+pub(super) fn record_failure(layer: Layer, api: &str, bytes: usize) {
+    if let Some(mut lane) = recorder::enter(Scope::Host) {
+        let (layer, place, api) = (layer as u64, Place::Host.code(), api.as_bytes());
+        let stack = stacks::capture(&mut lane);
+        lane.write(
+            Timing::Exact,
+            &Record::Failure { layer, place, bytes: bytes as u64, stack, api },
+        );
+    }
+}
+
+#[inline(always)]
+pub(super) fn allocate(api: HeapApi, bytes: usize, real: impl FnOnce() -> usize) -> usize {
+    if !is_recorded() {
+        return real();
+    }
+    let address = in_allocator(real);
+    if address == 0 {
+        if bytes != 0 && process::errno() == libc::ENOMEM {
+            record_failure(Layer::Heap, api.name(), bytes);
+        }
+    } else if let Some(mut lane) = recorder::enter(Scope::Host) {
+        write_allocation(&mut lane, api, address, bytes);
+    }
+    address
+}
+
+#[inline(always)]
+pub(super) fn release(address: usize, real: impl FnOnce()) {
+    if address == 0 || !is_recorded() {
+        return real();
+    }
+    if let Some(mut lane) = recorder::enter(Scope::Host) {
+        lane.write(Timing::Rough, &Record::HeapFree { address: address as u64 });
+    }
+    in_allocator(real);
+}
+
+#[inline(always)]
+fn reallocate(api: HeapApi, old: usize, bytes: usize) -> usize {
+    // SAFETY: see the top of the file.
+    let real = || unsafe { REALLOC.call([old, bytes]) };
+    if old == 0 {
+        return allocate(api, bytes, real);
+    }
+    let Some(mut lane) = is_recorded().then(|| recorder::enter(Scope::Host)).flatten() else {
+        return real();
+    };
+    // Another thread may be given the old address before the real call returns.
+    let before = lane.now(Timing::Rough);
+    let new = in_allocator(real);
+    if new == 0 && bytes != 0 {
+        drop(lane);
+        record_failure(Layer::Heap, api.name(), bytes);
+        return 0;
+    }
+    lane.write_at(before, &Record::HeapFree { address: old as u64 });
+    if new != 0 {
+        write_allocation(&mut lane, api, new, bytes);
+    }
+    new
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn malloc(bytes: usize) -> usize {
+    // SAFETY: see the top of the file.
+    allocate(HeapApi::Malloc, bytes, || unsafe { MALLOC.call([bytes]) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn calloc(count: usize, each: usize) -> usize {
+    // SAFETY: see the top of the file.
+    allocate(HeapApi::Calloc, count.saturating_mul(each), || unsafe { CALLOC.call([count, each]) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn free(address: usize) {
+    // SAFETY: see the top of the file.
+    release(address, || _ = unsafe { FREE.call([address]) });
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn realloc(old: usize, bytes: usize) -> usize {
+    reallocate(HeapApi::Realloc, old, bytes)
+}
+
+/// As glibc's does, this checks and then calls the process's first `realloc`.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn reallocarray(old: usize, count: usize, each: usize) -> usize {
+    match count.checked_mul(each) {
+        Some(bytes) => match config::get().and_then(|config| config.rival_realloc) {
+            // SAFETY: the block belongs to that allocator.
+            Some(rival) => unsafe { invoke(rival, [old, bytes]) },
+            None => reallocate(HeapApi::Reallocarray, old, bytes),
+        },
+        None => {
+            process::set_errno(libc::ENOMEM);
+            0
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn posix_memalign(out: usize, alignment: usize, bytes: usize) -> i32 {
+    // SAFETY: see the top of the file.
+    let real = || unsafe { POSIX_MEMALIGN.call([out, alignment, bytes]) } as i32;
+    if !is_recorded() {
+        return real();
+    }
+    let status = in_allocator(real);
+    // SAFETY: the real function has just stored the address there.
+    let address = if status == 0 { unsafe { memory::read(out) } } else { 0 };
+    if status == libc::ENOMEM {
+        record_failure(Layer::Heap, HeapApi::PosixMemalign.name(), bytes);
+    } else if address != 0 {
+        allocate(HeapApi::PosixMemalign, bytes, || address);
+    }
+    status
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn aligned_alloc(alignment: usize, bytes: usize) -> usize {
+    // SAFETY: see the top of the file.
+    allocate(HeapApi::AlignedAlloc, bytes, || unsafe { ALIGNED_ALLOC.call([alignment, bytes]) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn memalign(alignment: usize, bytes: usize) -> usize {
+    // SAFETY: see the top of the file.
+    allocate(HeapApi::Memalign, bytes, || unsafe { MEMALIGN.call([alignment, bytes]) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn valloc(bytes: usize) -> usize {
+    // SAFETY: see the top of the file.
+    allocate(HeapApi::Valloc, bytes, || unsafe { VALLOC.call([bytes]) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn pvalloc(bytes: usize) -> usize {
+    // SAFETY: see the top of the file.
+    allocate(HeapApi::Pvalloc, bytes, || unsafe { PVALLOC.call([bytes]) })
+}
+
+/// The module whose allocator is next.
+pub(super) fn allocator_bias() -> Option<usize> {
+    Some(MALLOC.definer()?.0.bias)
+}

@@ -1,0 +1,148 @@
+//! `mmap` and its kin.
+//!
+//! SAFETY, for each call of a `Next` in this file: it gets the arguments of the hook of its name.
+
+use super::heap;
+use super::next::{Next, next_functions};
+use crate::raw::{process, thread};
+use crate::recorder::lane::Timing;
+use crate::recorder::{self, Entered, Scope};
+use crate::stacks;
+use memhook_format::record::{Layer, Record, map_flags};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+next_functions! {
+    MMAP = c"mmap",
+    MMAP64 = c"mmap64",
+    MUNMAP = c"munmap",
+    MREMAP = c"mremap",
+    MPROTECT = c"mprotect",
+}
+
+const FAILED: usize = usize::MAX;
+const MREMAP_DONTUNMAP: i32 = 4;
+/// Until this is set, no `mprotect` can matter. A JIT makes many.
+static HAS_RESERVATIONS: AtomicBool = AtomicBool::new(false);
+
+/// False inside another hooked call, which counts the memory itself.
+fn is_programs_own() -> bool {
+    heap::is_recorded() && !thread::state().is_in_cuda.get()
+}
+
+/// Whoever unmaps a counted range ends it, so this also holds inside other hooked calls.
+fn lane_for_unmapping() -> Option<Entered> {
+    if heap::is_off() { None } else { recorder::enter(Scope::Host) }
+}
+
+fn note_failure(layer: Layer, api: &str, bytes: usize) {
+    if process::errno() == libc::ENOMEM && is_programs_own() {
+        heap::record_failure(layer, api, bytes);
+    }
+}
+
+fn map(next: &Next, arguments: [usize; 6]) -> usize {
+    // SAFETY: see the top of the file.
+    let start = unsafe { next.call(arguments) };
+    let [_, length, protection, how, ..] = arguments;
+    let is_file = how as i32 & libc::MAP_ANONYMOUS == 0;
+    let is_reserved = protection as i32 == libc::PROT_NONE;
+    let (address, bytes) = (start as u64, length as u64);
+    if start == FAILED {
+        note_failure(if is_file { Layer::File } else { Layer::Mmap }, "mmap", length);
+    } else if !is_programs_own() {
+        if how as i32 & libc::MAP_FIXED != 0
+            && let Some(mut lane) = lane_for_unmapping()
+        {
+            lane.write(Timing::Rough, &Record::Unmap { address, bytes });
+        }
+    } else if let Some(mut lane) = recorder::enter(Scope::Host) {
+        HAS_RESERVATIONS.fetch_or(is_reserved, Relaxed);
+        let flags =
+            u64::from(is_file) * map_flags::FILE + u64::from(is_reserved) * map_flags::RESERVED;
+        let stack = stacks::of_host_block(&mut lane, length);
+        lane.write(Timing::Exact, &Record::Map { address, bytes, flags, stack });
+    }
+    start
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn mmap(
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+    f: usize,
+) -> usize {
+    map(&MMAP, [a, b, c, d, e, f])
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn mmap64(
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+    f: usize,
+) -> usize {
+    map(&MMAP64, [a, b, c, d, e, f])
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn munmap(start: usize, length: usize) -> i32 {
+    let before = lane_for_unmapping().map(|mut lane| (lane.now(Timing::Exact), lane));
+    // SAFETY: see the top of the file.
+    let status = unsafe { MUNMAP.call([start, length]) } as i32;
+    if let (Some((moment, mut lane)), 0) = (before, status) {
+        lane.write_at(moment, &Record::Unmap { address: start as u64, bytes: length as u64 });
+    }
+    status
+}
+
+/// The last argument is variadic, which on Linux changes nothing for integers.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn mremap(
+    old: usize,
+    old_length: usize,
+    length: usize,
+    how: usize,
+    target: usize,
+) -> usize {
+    let before = lane_for_unmapping().map(|mut lane| (lane.now(Timing::Exact), lane));
+    // SAFETY: see the top of the file.
+    let start = unsafe { MREMAP.call([old, old_length, length, how, target]) };
+    if start == FAILED {
+        drop(before);
+        // Growing in place is only an attempt, which callers follow with another.
+        if how as i32 & libc::MREMAP_MAYMOVE != 0 {
+            note_failure(Layer::Mmap, "mremap", length);
+        }
+    } else if let Some((moment, mut lane)) = before {
+        let bytes = if how as i32 & MREMAP_DONTUNMAP == 0 { old_length as u64 } else { 0 };
+        lane.write_at(moment, &Record::RemapFrom { address: old as u64, bytes });
+        let stack = stacks::of_host_block(&mut lane, length);
+        lane.write(
+            Timing::Exact,
+            &Record::RemapTo { address: start as u64, bytes: length as u64, stack },
+        );
+    }
+    start
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn mprotect(start: usize, length: usize, protection: usize) -> i32 {
+    // SAFETY: see the top of the file.
+    let status = unsafe { MPROTECT.call([start, length, protection]) } as i32;
+    if status == 0
+        && protection as i32 != libc::PROT_NONE
+        && HAS_RESERVATIONS.load(Relaxed)
+        && is_programs_own()
+        && let Some(mut lane) = recorder::enter(Scope::Host)
+    {
+        let (address, bytes) = (start as u64, length as u64);
+        let stack = stacks::of_host_block(&mut lane, length);
+        lane.write(Timing::Exact, &Record::MadeAccessible { address, bytes, stack });
+    }
+    status
+}

@@ -1,0 +1,103 @@
+//! Finds the real function behind a hook on a library that may be loaded late, locally or twice.
+//!
+//! `RTLD_NEXT` would miss a local library, and give every caller the same one of two CUDA runtimes.
+
+use crate::config;
+use crate::raw::elf::{self, Module};
+use crate::raw::registry::Registry;
+use std::ffi::CStr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+pub const fn c_string(text: &'static str) -> &'static CStr {
+    match CStr::from_bytes_with_nul(text.as_bytes()) {
+        Ok(name) => name,
+        Err(_) => panic!("a symbol's name must end in its only zero"),
+    }
+}
+
+/// One calling module's way to the function.
+struct Route {
+    callers: std::ops::Range<usize>,
+    function: AtomicUsize,
+    unload_count: AtomicU64,
+}
+
+pub struct Routes {
+    pub symbol: &'static CStr,
+    known: Registry<Route>,
+}
+
+impl Routes {
+    pub const fn new(symbol: &'static CStr) -> Self {
+        Self { symbol, known: Registry::new() }
+    }
+
+    /// The definition that the code at `caller` would have been bound to.
+    pub fn for_caller(&self, caller: usize) -> Option<usize> {
+        let unload_count = elf::unload_count();
+        let mut known = self.known.iter();
+        known
+            .find(|route| {
+                route.callers.contains(&caller) && route.unload_count.load(Acquire) == unload_count
+            })
+            .map(|route| route.function.load(Relaxed))
+            .or_else(|| self.search(caller, unload_count))
+    }
+
+    #[cold]
+    fn search(&self, caller: usize, unload_count: u64) -> Option<usize> {
+        let (callers, function) = elf::with_all(|modules| {
+            let others = || modules.iter().filter(|module| !module.is_own());
+            let home = others().find(|module| module.contains(caller));
+            // Another interposer that was preloaded after us comes before any library.
+            let later = modules.iter().skip_while(|module| !module.is_own()).skip(1);
+            let interposers = later.take_while(|module| is_preloaded(module));
+            let function = interposers
+                .filter(|module| !module.contains(caller))
+                .find_map(|module| module.symbol(self.symbol))
+                .or_else(|| in_scope_of(modules, home?, self.symbol))
+                .or_else(|| others().skip(1).find_map(|module| module.symbol(self.symbol)))?;
+            // Generated code has no module; its neighbours are likely to come from the same maker.
+            Some((home.map_or(caller & !0xf_ffff..(caller | 0xf_ffff) + 1, Module::span), function))
+        })?;
+        match self.known.iter().find(|route| route.callers == callers) {
+            Some(route) => {
+                route.function.store(function, Relaxed);
+                route.unload_count.store(unload_count, Release);
+            }
+            None => {
+                _ = self.known.add(Route {
+                    callers,
+                    function: function.into(),
+                    unload_count: unload_count.into(),
+                });
+            }
+        }
+        Some(function)
+    }
+}
+
+fn is_preloaded(module: &Module) -> bool {
+    let preloads = config::get().map_or(&[][..], |config| &config.preloads);
+    let mut paths = preloads.split(|byte| b": ".contains(byte));
+    paths.any(|path| path.rsplit(|&byte| byte == b'/').next() == Some(module.file_name()))
+}
+
+/// Searches `home` and the libraries that it is linked with, breadth first, as the loader does.
+pub fn in_scope_of(modules: &[Module], home: &Module, symbol: &CStr) -> Option<usize> {
+    let (mut scope, mut searched) = (vec![home], 0);
+    while let Some(&module) = scope.get(searched) {
+        if let Some(function) = module.symbol(symbol).filter(|_| !module.is_own()) {
+            return Some(function);
+        }
+        for name in module.needed() {
+            let library = modules.iter().find(|library| library.answers_to(name));
+            scope.extend(
+                library.filter(|library| scope.iter().all(|known| known.bias != library.bias)),
+            );
+        }
+        searched += 1;
+    }
+    None
+}

@@ -1,0 +1,24 @@
+//! `libmemhook.so`: hooks turn a program's calls into records, and the recorder writes them to a log.
+//!
+//! Dependencies run one way: `hooks` -> `stacks` -> `recorder` -> `config` -> `raw`. Nothing here may
+//! call the C library's allocator, take a lock that a hook can wait for, change `errno` or panic.
+
+mod config;
+mod hooks;
+mod raw;
+mod recorder;
+mod stacks;
+mod stderr;
+
+#[global_allocator]
+static ALLOCATOR: raw::heap::PrivateHeap = raw::heap::PrivateHeap;
+
+/// Hooks may fire long before this, and start the recorder themselves. This does what they cannot.
+#[ctor::ctor(unsafe)]
+fn start() {
+    hooks::resolve();
+    let Some(config) = config::get() else { return };
+    let is_recording = recorder::current::get().is_some();
+    config.export_to_children(is_recording);
+    hooks::process::watch_forks();
+}

@@ -1,0 +1,136 @@
+//! Everything that is written for one processor. `aarch64.rs` offers the same.
+
+use super::call::{THUNK_BYTES, THUNK_COUNT};
+use super::thread::THREAD_STATE_BYTES;
+use std::arch::{asm, global_asm, naked_asm};
+
+pub const REGISTER_ARGUMENTS: usize = 6;
+/// Structures above 16 bytes are copied onto the stack, and take no register.
+pub const LARGE_ARGUMENTS_ON_STACK: bool = true;
+pub const VDSO_CLOCK: &std::ffi::CStr = c"__vdso_clock_gettime";
+pub const DWARF_FRAME_POINTER: u16 = 6;
+pub const DWARF_STACK_POINTER: u16 = 7;
+pub const DWARF_RETURN_ADDRESS: u16 = 16;
+
+/// # Safety
+/// See `raw::syscall`.
+#[inline(always)]
+pub unsafe fn syscall(number: usize, arguments: [usize; 6]) -> usize {
+    let result;
+    // SAFETY: the kernel's calling convention; the rest is the caller's promise.
+    unsafe {
+        asm!("syscall", inlateout("rax") number => result,
+            in("rdi") arguments[0], in("rsi") arguments[1], in("rdx") arguments[2],
+            in("r10") arguments[3], in("r8") arguments[4], in("r9") arguments[5],
+            lateout("rcx") _, lateout("r11") _, options(nostack));
+    }
+    result
+}
+
+global_asm!(
+    ".pushsection .tbss,\"awT\",@nobits",
+    ".balign 16",
+    ".globl memhook_thread_state",
+    ".hidden memhook_thread_state",
+    ".type memhook_thread_state,@tls_object",
+    "memhook_thread_state: .zero {bytes}",
+    ".popsection",
+    bytes = const THREAD_STATE_BYTES,
+);
+
+#[inline(always)]
+pub fn thread_state_address() -> usize {
+    let address;
+    // SAFETY: the initial-exec access sequence, which only reads.
+    unsafe {
+        asm!("mov {0}, qword ptr [rip + memhook_thread_state@GOTTPOFF]", "add {0}, qword ptr fs:0",
+            out(reg) address, options(pure, readonly, nostack));
+    }
+    address
+}
+
+/// The program counter, stack pointer and frame pointer of the function that this is inlined in.
+#[inline(always)]
+pub fn registers() -> [usize; 3] {
+    let (pc, sp, fp);
+    // SAFETY: only reads registers. The frame pointer is first, as an output may be given `rbp`.
+    unsafe {
+        asm!("mov rdx, rbp", "mov rcx, rsp", "lea rax, [rip]",
+            out("rdx") fp, out("rcx") sp, out("rax") pc, options(nomem, preserves_flags));
+    }
+    [pc, sp, fp]
+}
+
+pub fn plain_return_address(saved: usize) -> usize {
+    saved
+}
+
+/// # Safety
+/// `top` must be the 16-byte-aligned end of an unused stack that is deep enough for `function`.
+#[unsafe(naked)]
+pub unsafe extern "C" fn call_on_stack(data: usize, function: extern "C" fn(usize), top: usize) {
+    naked_asm!("push rbp", "mov rbp, rsp", "mov rsp, rdx", "call rsi", "leave", "ret")
+}
+
+/// What `memhook_intercept` keeps on the stack. The caller's stack arguments follow it.
+#[repr(C)]
+pub struct SavedCall {
+    pub arguments: [usize; REGISTER_ARGUMENTS],
+    pub thunk: usize,
+    vector_count: usize,
+    padding: usize,
+    pub return_address: usize,
+}
+
+// Saves the arguments and calls the handler in r11. Then it returns the handler's value, or jumps
+// to its target with the stack and the arguments as they came.
+global_asm!(
+    ".globl memhook_intercept",
+    ".hidden memhook_intercept",
+    ".type memhook_intercept,@function",
+    "memhook_intercept:",
+    ".cfi_startproc",
+    "sub rsp, 72",
+    ".cfi_adjust_cfa_offset 72",
+    "mov [rsp], rdi; mov [rsp + 8], rsi; mov [rsp + 16], rdx; mov [rsp + 24], rcx",
+    "mov [rsp + 32], r8; mov [rsp + 40], r9; mov [rsp + 48], r10; mov [rsp + 56], rax",
+    "mov rdi, rsp",
+    "call r11",
+    "mov r11, rdx",
+    "mov rdi, [rsp]; mov rsi, [rsp + 8]; mov rdx, [rsp + 16]; mov rcx, [rsp + 24]",
+    "mov r8, [rsp + 32]; mov r9, [rsp + 40]; mov r10, [rsp + 56]",
+    "add rsp, 72",
+    ".cfi_adjust_cfa_offset -72",
+    "test r11, r11",
+    "jnz 2f",
+    "ret",
+    "2: mov rax, r10",
+    "jmp r11",
+    ".cfi_endproc",
+    //
+    ".globl memhook_thunks",
+    ".hidden memhook_thunks",
+    ".balign {bytes}",
+    "memhook_thunks:",
+    ".set memhook_thunk_index, 0",
+    ".rept {count}",
+    "mov r10d, offset memhook_thunk_index",
+    "jmp memhook_thunk_entry",
+    ".balign {bytes}",
+    ".set memhook_thunk_index, memhook_thunk_index + 1",
+    ".endr",
+    "memhook_thunk_entry:",
+    "mov r11, [rip + {handler}]",
+    "jmp memhook_intercept",
+    bytes = const THUNK_BYTES,
+    count = const THUNK_COUNT,
+    handler = sym super::call::THUNK_HANDLER,
+);
+
+/// The body of a naked function that passes its call to `$handler`.
+macro_rules! jump_to_handler {
+    ($handler:path) => {
+        std::arch::naked_asm!("lea r11, [rip + {}]", "jmp memhook_intercept", sym $handler)
+    };
+}
+pub(crate) use jump_to_handler;

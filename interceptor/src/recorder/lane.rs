@@ -1,0 +1,198 @@
+//! A lane: one sequence of chunks, written by one thread at a time.
+
+use super::slot::Slot;
+use super::{Recorder, parcel};
+use crate::raw::private_stack::PrivateStack;
+use crate::raw::{clock, process};
+use memhook_format::chunk::{CLOCK_STAMP_BASE, ChunkId, Encoder};
+use memhook_format::header::LossCause;
+use memhook_format::record::Record;
+
+pub type Event<'a> = Record<&'a [u8]>;
+
+/// A host block from this size is worth a reading of the clock, and a stack in `large` mode.
+pub const LARGE_BYTES: usize = 64 << 10;
+/// A chunk with this many interruptions by other threads, filled this fast, means contention.
+const CONTENDED_GAPS: u32 = 1000;
+const CONTENDED_CHUNK_NS: u64 = 10_000_000;
+/// A clock stamp shifted by this changes about every 4 ms, as the coarse clock does.
+const TICK_SHIFT: u32 = 22;
+
+/// An event's place in the order. The lane must take no later one before this is used.
+#[derive(Clone, Copy)]
+pub struct Moment(u64);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Timing {
+    /// To a few milliseconds.
+    Rough,
+    Exact,
+}
+
+impl Timing {
+    #[inline(always)]
+    pub fn of_host_block(bytes: usize) -> Self {
+        if bytes >= LARGE_BYTES { Self::Exact } else { Self::Rough }
+    }
+}
+
+pub struct Lane {
+    pub recorder: &'static Recorder,
+    pub private_stack: &'static PrivateStack,
+    slot: Slot,
+    encoder: Encoder,
+    /// Of the last record, or of the last moment taken.
+    stamp: u64,
+    tick: u64,
+    gaps_in_chunk: u32,
+    chunk_start_ns: u64,
+    chunks_to_skip: u32,
+    thread_name: [u8; 16],
+    /// The log refused a chunk, which stays in the slot.
+    is_stuck: bool,
+}
+
+impl Lane {
+    pub(super) fn new(
+        recorder: &'static Recorder,
+        number: u32,
+        private_stack: &'static PrivateStack,
+    ) -> Result<Self, LossCause> {
+        let (mut slot, id) = (recorder.log.new_slot()?, ChunkId { lane: number, sequence: 0 });
+        slot.begin(id);
+        Ok(Self {
+            recorder,
+            private_stack,
+            slot,
+            encoder: Encoder::new(id),
+            stamp: 0,
+            tick: 0,
+            gaps_in_chunk: 0,
+            chunk_start_ns: 0,
+            chunks_to_skip: 0,
+            thread_name: [0; 16],
+            is_stuck: false,
+        })
+    }
+
+    /// Says whose events follow.
+    pub(super) fn introduce_thread(&mut self, serial: u64) {
+        self.stamp = self.recorder.stamps.next().max(self.stamp);
+        self.tick = 0;
+        self.thread_name = process::thread_name();
+        let (name, handle) = (self.thread_name, process::thread_handle() as u64);
+        let name = process::until_zero(&name);
+        self.define(&Record::Thread { serial, tid: process::tid().into(), handle, name });
+    }
+
+    /// Takes a stamp: before the real call for a free, and after it for an allocation.
+    #[inline(always)]
+    pub fn now(&mut self, timing: Timing) -> Moment {
+        let stamp = self.recorder.stamps.next().max(self.stamp);
+        self.gaps_in_chunk += u32::from(stamp != self.stamp + 1);
+        self.stamp = stamp;
+        let is_counted = stamp < CLOCK_STAMP_BASE;
+        let tick = if is_counted { clock::tick() } else { stamp >> TICK_SHIFT };
+        if tick != self.tick || (is_counted && timing == Timing::Exact) {
+            self.note_time(tick);
+        }
+        Moment(stamp)
+    }
+
+    #[cold]
+    fn note_time(&mut self, tick: u64) {
+        let elapsed_ns = self.recorder.stamps.elapsed_ns();
+        if self.stamp < CLOCK_STAMP_BASE {
+            self.define(&Record::Time { elapsed_ns });
+        }
+        if std::mem::replace(&mut self.tick, tick) == tick {
+            return;
+        }
+        // A thread can also be named by `prctl` or through /proc, which no hook sees.
+        let name = process::thread_name();
+        if std::mem::replace(&mut self.thread_name, name) != name {
+            let handle = process::thread_handle() as u64;
+            self.define(&Record::ThreadName { handle, name: process::until_zero(&name) });
+        }
+        if self.recorder.log.claim_periodic_save(elapsed_ns) {
+            self.private_stack.run(|| self.recorder.log.save_slots());
+        }
+    }
+
+    #[inline(always)]
+    pub fn write_at(&mut self, moment: Moment, record: &Event) {
+        if self.encoder.append(self.slot.room(), moment.0, record).is_err() {
+            return self.write_to_next_chunk(moment, record.clone());
+        }
+        self.slot.publish(self.encoder.published_word());
+    }
+
+    /// Writes an event that happens now.
+    #[inline(always)]
+    pub fn write(&mut self, timing: Timing, record: &Event) {
+        let moment = self.now(timing);
+        self.write_at(moment, record);
+    }
+
+    /// Writes a record that needs no stamp of its own.
+    #[inline(never)]
+    pub fn define(&mut self, record: &Event) {
+        self.write_at(Moment(self.stamp), record);
+    }
+
+    #[cold]
+    fn write_to_next_chunk(&mut self, moment: Moment, record: Event) {
+        let recorder = self.recorder;
+        let now_ns = recorder.stamps.elapsed_ns();
+        let chunk_ns = now_ns.saturating_sub(std::mem::replace(&mut self.chunk_start_ns, now_ns));
+        let gaps = std::mem::take(&mut self.gaps_in_chunk);
+        if moment.0 < CLOCK_STAMP_BASE && gaps >= CONTENDED_GAPS && chunk_ns <= CONTENDED_CHUNK_NS {
+            recorder.stamps.relieve_contention();
+        }
+        let ship = |lane: &mut Self| {
+            recorder.courier.ship(&recorder.log, &mut lane.slot, &mut lane.chunks_to_skip)
+        };
+        if self.start_next_chunk(ship)
+            && self.encoder.append(self.slot.room(), moment.0, &record).is_ok()
+        {
+            self.slot.publish(self.encoder.published_word());
+        }
+    }
+
+    /// Writes the chunk as it is.
+    #[cold]
+    pub(super) fn save_now(&mut self) {
+        if self.encoder.length_bytes() > 0 {
+            self.start_next_chunk(|lane| {
+                parcel::write_chunk(&lane.recorder.log, &mut lane.slot, None)
+            });
+        }
+    }
+
+    fn start_next_chunk(
+        &mut self,
+        free_slot: impl FnOnce(&mut Self) -> Result<(), LossCause>,
+    ) -> bool {
+        if std::mem::replace(&mut self.is_stuck, true) {
+            return false;
+        }
+        self.private_stack.run(|| {
+            let id = self.slot.id();
+            if let Err(cause) = free_slot(self) {
+                self.recorder.log.give_up(cause);
+                // A shorter record might still fit, and name a stack whose definition did not.
+                self.slot.close();
+                return false;
+            }
+            let id = ChunkId { sequence: id.sequence.wrapping_add(1), ..id };
+            self.slot.begin(id);
+            self.encoder = Encoder::new(id);
+            self.is_stuck = false;
+            true
+        })
+    }
+
+    pub(super) fn defuse(&self) {
+        self.slot.defuse();
+    }
+}

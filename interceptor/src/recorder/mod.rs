@@ -1,0 +1,98 @@
+//! Gets records from hooks into the log, so that each is safe once its hook returns.
+//!
+//! A thread writes to a `Lane` of its own, whose current chunk lies in a journal slot of the file.
+//! Full chunks go through the `Channel` and become frames.
+
+mod channel;
+pub mod current;
+mod descriptor;
+pub mod lane;
+mod lane_pool;
+mod limits;
+mod live_header;
+mod log_file;
+mod parcel;
+mod process_info;
+mod slot;
+mod stamps;
+
+pub use lane_pool::{Entered, enter};
+pub use log_file::Scope;
+
+use crate::config::Config;
+use crate::raw::private_stack::PrivateStack;
+use crate::raw::{clock, process, signals};
+use lane_pool::LanePool;
+use log_file::LogFile;
+use memhook_format::header::{Ending, LossCause};
+use memhook_format::note::Note;
+use parcel::Courier;
+use stamps::Stamps;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// The recording of one process image.
+pub struct Recorder {
+    pub config: &'static Config,
+    pid: u32,
+    log: LogFile,
+    stamps: Stamps,
+    courier: Courier,
+    lanes: LanePool,
+}
+
+impl Recorder {
+    /// The error is a line for the user.
+    fn start(config: &'static Config, parent: Option<&Recorder>) -> Result<Self, String> {
+        let start_ns = clock::monotonic_ns();
+        let forked_from = parent.map(|parent| (parent.pid, parent.log.start_ns));
+        let info = process_info::describe(config, start_ns, forked_from);
+        Ok(Self {
+            config,
+            pid: info.pid,
+            log: LogFile::create(config, info)?,
+            stamps: Stamps::new(start_ns),
+            courier: Courier::new(),
+            lanes: LanePool::new(),
+        })
+    }
+
+    /// False in a `vfork` child, which shares our memory but not our fate.
+    pub fn is_this_process(&self) -> bool {
+        self.pid == process::pid()
+    }
+
+    /// Tells a forked child's recording from its parent's.
+    pub fn id(&self) -> u64 {
+        self.log.start_ns
+    }
+
+    pub fn write_note(&self, note: &Note) {
+        let written = PrivateStack::run_once(|| self.log.append_note(note));
+        _ = written.unwrap_or(Err(LossCause::NoMemory)).map_err(|cause| self.log.give_up(cause));
+    }
+
+    pub fn notice(&self, text: String) {
+        self.write_note(&Note::Notice { text });
+    }
+
+    /// Notes how the image is about to end; `Unknown` takes that back. Events may still follow.
+    pub fn set_ending(&self, ending: Ending) {
+        if self.is_this_process() {
+            let _blocked = signals::Blocked::new();
+            self.log.set_ending(ending);
+        }
+    }
+}
+
+/// A number that no other thread of this process has had.
+pub fn new_thread_serial() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+/// Writes an event that happens now, and has no stack.
+pub fn write(event: &lane::Event) {
+    if let Some(mut lane) = enter(Scope::Other) {
+        lane.write(lane::Timing::Exact, event);
+    }
+}

@@ -1,0 +1,118 @@
+//! Turns a lane's full chunk into a frame, and gives the lane an empty slot.
+
+use super::channel::{Channel, Flag, Queue};
+use super::log_file::LogFile;
+use super::slot::Slot;
+use crate::raw::compressor::Compressor;
+use crossbeam_channel::{Receiver, Sender};
+use memhook_format::chunk;
+use memhook_format::frame::{FrameHeader, FrameKind};
+use memhook_format::header::LossCause;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+const MAX_PARCELS: usize = 8;
+/// After a chunk that hardly shrank, so many of the lane's next ones are not even tried.
+const CHUNKS_TO_SKIP: u32 = 31;
+
+/// A spare slot, and the means to compress the chunk that it is swapped for.
+struct Parcel {
+    slot: Slot,
+    compressor: Compressor,
+    is_compressed: bool,
+}
+
+pub struct Courier {
+    channel: Channel<(Sender<Parcel>, Receiver<Parcel>), AtomicBool>,
+    parcel_count: AtomicUsize,
+}
+
+impl Courier {
+    pub fn new() -> Self {
+        let queue = || crossbeam_channel::bounded(MAX_PARCELS);
+        let channel =
+            Channel { full: queue(), empty: queue(), is_flushing: AtomicBool::new(false) };
+        Self { channel, parcel_count: AtomicUsize::new(0) }
+    }
+
+    /// Leaves `slot` free for another chunk. Signals must be blocked: a handler that entered the
+    /// channel in the middle of a send would wait for ever.
+    pub fn ship(
+        &self,
+        log: &LogFile,
+        slot: &mut Slot,
+        chunks_to_skip: &mut u32,
+    ) -> Result<(), LossCause> {
+        let spare = match chunks_to_skip.checked_sub(1) {
+            Some(fewer) => {
+                *chunks_to_skip = fewer;
+                None
+            }
+            None => self.channel.empty.try_recv().or_else(|| self.new_parcel(log)),
+        };
+        let Some(mut parcel) = spare else { return write_chunk(log, slot, None) };
+        std::mem::swap(slot, &mut parcel.slot);
+        let chunk = parcel.slot.chunk();
+        let compressed_bytes = parcel.compressor.compress(chunk).unwrap_or(usize::MAX);
+        parcel.is_compressed = compressed_bytes < chunk.len();
+        if compressed_bytes > chunk.len() / 4 * 3 {
+            *chunks_to_skip = CHUNKS_TO_SKIP;
+        }
+        self.channel.send(parcel, |parcel| {
+            let compressed = parcel.is_compressed.then(|| parcel.compressor.output());
+            write_chunk(log, &mut parcel.slot, compressed)
+                .map_err(|cause| log.give_up(cause))
+                .is_ok()
+        });
+        Ok(())
+    }
+
+    fn new_parcel(&self, log: &LogFile) -> Option<Parcel> {
+        let one_more = |count| (count < MAX_PARCELS).then_some(count + 1);
+        self.parcel_count.fetch_update(Relaxed, Relaxed, one_more).ok()?;
+        let mut slot = log.new_slot().ok()?;
+        Some(Parcel { compressor: Compressor::new(slot.room().len())?, slot, is_compressed: false })
+    }
+}
+
+pub fn write_chunk(
+    log: &LogFile,
+    slot: &mut Slot,
+    compressed: Option<&[u8]>,
+) -> Result<(), LossCause> {
+    let (kind, payload) = match compressed {
+        Some(compressed) => (FrameKind::ZstdChunk, compressed),
+        None => (FrameKind::PlainChunk, slot.chunk()),
+    };
+    let first_stamp = chunk::first_stamp(slot.chunk()).unwrap_or(0);
+    log.append(
+        &FrameHeader { chunk: slot.id(), first_stamp, ..FrameHeader::new(kind, payload) },
+        payload,
+    )?;
+    slot.clear();
+    Ok(())
+}
+
+impl<T> Queue<T> for (Sender<T>, Receiver<T>) {
+    fn try_send(&self, parcel: T) -> Result<(), T> {
+        self.0.try_send(parcel).map_err(|refused| refused.into_inner())
+    }
+
+    fn try_recv(&self) -> Option<T> {
+        self.1.try_recv().ok()
+    }
+
+    fn length(&self) -> usize {
+        self.1.len()
+    }
+}
+
+impl Flag for AtomicBool {
+    fn try_take(&self) -> bool {
+        !self.swap(true, Acquire)
+    }
+
+    fn release(&self) {
+        self.store(false, Release);
+    }
+}

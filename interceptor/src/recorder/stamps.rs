@@ -1,0 +1,59 @@
+//! Stamps put all threads' events in one causal order.
+//!
+//! A shared counter is cheapest until cores fight over it. Then the process changes to the clock,
+//! for good. Clock stamps are all above counted ones, and a thread that learns of an event from
+//! after the change also sees the change, so the order holds across it.
+
+use crate::raw::clock;
+use memhook_format::chunk::CLOCK_STAMP_BASE;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+#[repr(align(128))]
+struct OwnCacheLine(AtomicU64);
+
+pub struct Stamps {
+    counter: OwnCacheLine,
+    uses_clock: AtomicBool,
+    clock_is_coarse: AtomicBool,
+    start_ns: u64,
+}
+
+impl Stamps {
+    pub fn new(start_ns: u64) -> Self {
+        Self {
+            counter: OwnCacheLine(AtomicU64::new(1)),
+            uses_clock: AtomicBool::new(false),
+            clock_is_coarse: AtomicBool::new(false),
+            start_ns,
+        }
+    }
+
+    #[inline(always)]
+    pub fn next(&self) -> u64 {
+        if self.uses_clock.load(Acquire) {
+            CLOCK_STAMP_BASE + self.elapsed_ns()
+        } else {
+            self.counter.0.fetch_add(1, Relaxed)
+        }
+    }
+
+    #[inline(always)]
+    pub fn elapsed_ns(&self) -> u64 {
+        clock::monotonic_ns().saturating_sub(self.start_ns)
+    }
+
+    /// Changes to the clock, unless it could give two events the same time or is a system call.
+    pub fn relieve_contention(&self) {
+        if self.clock_is_coarse.load(Relaxed) {
+            return;
+        }
+        let readings: [u64; 32] = std::array::from_fn(|_| clock::monotonic_ns());
+        let shortest_step_ns =
+            readings.windows(2).map(|pair| pair[1].saturating_sub(pair[0])).min();
+        match shortest_step_ns {
+            Some(1..=100) => self.uses_clock.store(true, SeqCst),
+            _ => self.clock_is_coarse.store(true, Relaxed),
+        }
+    }
+}

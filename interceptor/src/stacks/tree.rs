@@ -1,0 +1,139 @@
+//! Interning: each distinct path of frames is defined in the log once, and then named by number.
+
+use crate::recorder::lane::{Event, Lane};
+use foldhash::fast::FixedState;
+use memhook_format::record::Record;
+use std::hash::{BuildHasher, Hash};
+
+/// A full cache starts again, which costs only repeated definitions.
+const MAX_CACHE_ENTRIES: usize = 1 << 19;
+
+/// A map that is bounded, and that forgets rather than fails when memory runs out.
+pub struct Cache<K, V>(hashbrown::HashMap<K, V, FixedState>);
+
+impl<K, V> Default for Cache<K, V> {
+    fn default() -> Self {
+        Self(hashbrown::HashMap::default())
+    }
+}
+
+impl<K: Hash + Eq, V> Cache<K, V> {
+    #[inline(always)]
+    pub fn get(&self, key: &K) -> Option<&V> {
+        self.0.get(key)
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        self.0.get_mut(key)
+    }
+
+    pub fn put(&mut self, key: K, value: V) {
+        if self.0.len() >= MAX_CACHE_ENTRIES {
+            self.clear();
+        }
+        if self.0.try_reserve(1).is_ok() {
+            self.0.insert(key, value);
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+}
+
+/// Sums independent terms, so that the processor can work on many at once.
+#[derive(Clone, Copy, Default)]
+pub struct Fingerprint(pub u64);
+
+impl Fingerprint {
+    #[inline(always)]
+    pub fn add(&mut self, position: usize, value: usize) {
+        let product = u128::from(value as u64 ^ 0xA076_1D64_78BD_642F)
+            * u128::from(position as u64 ^ 0xE703_7ED1_A0B4_28DB);
+        self.0 = self.0.wrapping_add(product as u64 ^ (product >> 64) as u64);
+    }
+}
+
+pub type Node = u32;
+pub const ROOT: Node = 0;
+
+const NATIVE: u32 = 0;
+const PYTHON: u32 = 1;
+const JOINED: u32 = 2;
+const OPERATOR: u32 = 3;
+const CUT: u32 = 4;
+
+#[derive(Default)]
+pub struct Tree {
+    /// By kind, parent and what tells siblings apart.
+    nodes: Cache<(u64, u64), Node>,
+    node_count: Node,
+}
+
+impl Tree {
+    #[inline(always)]
+    fn intern(
+        &mut self,
+        lane: &mut Lane,
+        (kind, parent, key): (u32, Node, u64),
+        definition: &Event,
+    ) -> Node {
+        let key = (u64::from(kind) << 32 | u64::from(parent), key);
+        self.nodes.get(&key).copied().unwrap_or_else(|| self.add(lane, key, definition))
+    }
+
+    #[cold]
+    fn add(&mut self, lane: &mut Lane, key: (u64, u64), definition: &Event) -> Node {
+        let Some(node) = self.node_count.checked_add(1) else { return ROOT };
+        lane.define(definition);
+        self.node_count = node;
+        self.nodes.put(key, node);
+        node
+    }
+
+    /// Where a stack starts: at the root if it is whole.
+    pub fn base(&mut self, lane: &mut Lane, is_whole: bool) -> Node {
+        if is_whole { ROOT } else { self.intern(lane, (CUT, ROOT, 0), &Record::StackCut {}) }
+    }
+
+    pub fn native(&mut self, lane: &mut Lane, parent: Node, address: u64) -> Node {
+        self.intern(
+            lane,
+            (NATIVE, parent, address),
+            &Record::NativeFrame { parent: parent.into(), address },
+        )
+    }
+
+    pub fn python(
+        &mut self,
+        lane: &mut Lane,
+        parent: Node,
+        code: u32,
+        line: u32,
+        is_entry: bool,
+    ) -> Node {
+        let (code, line, is_entry) = (code.into(), line.into(), is_entry.into());
+        let definition = Record::PythonFrame { parent: parent.into(), code, line, is_entry };
+        self.intern(lane, (PYTHON, parent, code << 32 | line << 1 | is_entry), &definition)
+    }
+
+    #[inline(always)]
+    pub fn joined(&mut self, lane: &mut Lane, native: Node, python: Node) -> Node {
+        let definition = Record::JoinedStack { native: native.into(), python: python.into() };
+        self.intern(lane, (JOINED, native, python.into()), &definition)
+    }
+
+    pub fn operator(&mut self, lane: &mut Lane, parent: Node, name: &[u8]) -> Node {
+        let key = foldhash::quality::FixedState::default().hash_one(name);
+        self.intern(
+            lane,
+            (OPERATOR, parent, key),
+            &Record::OperatorName { parent: parent.into(), name },
+        )
+    }
+
+    pub fn forget_addresses(&mut self) {
+        self.nodes.clear();
+    }
+}
