@@ -10,6 +10,8 @@ use crate::record::coded;
 use crate::{u32_at, u64_at};
 
 pub const FILE_EXTENSION: &str = "memhook";
+/// Of a sampler's file, which has the same layout.
+pub const SAMPLES_EXTENSION: &str = "samples";
 pub const VERSION: u32 = 1;
 /// Frames follow from here.
 pub const HEADER_BYTES: usize = 128;

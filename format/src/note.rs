@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+pub const FIRST_NAMED_LAYER: u8 = 32;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "note", rename_all = "snake_case")]
 pub enum Note {
@@ -12,6 +14,27 @@ pub enum Note {
     /// Something that the user should know about the recording.
     Notice {
         text: String,
+    },
+    /// Names an imported trace's account, whose `layer` is `FIRST_NAMED_LAYER` or higher.
+    AccountName {
+        layer: u8,
+        place: u64,
+        device: String,
+        name: String,
+    },
+    /// The first frame of a sampler's file.
+    Sampler(SamplerInfo),
+    Sample(Sample),
+    /// The first frame of a pack. Each member is a whole file; they follow the committed frames.
+    Pack {
+        members: Vec<PackMember>,
+    },
+    /// In a pack: what the addresses of one binary mean. A binary may have several such notes.
+    Symbols(ModuleSymbols),
+    /// In a pack: the text of some lines of a source file.
+    SourceLines {
+        file: String,
+        lines: Vec<(u32, String)>,
     },
     #[serde(other)]
     Unknown,
@@ -41,6 +64,8 @@ pub struct ProcessInfo {
     pub records_host: bool,
     /// Why heap allocations cannot be seen, if they cannot.
     pub heap_hidden: Option<String>,
+    /// The kind of trace that this was made from, if it is no recording of ours.
+    pub imported_from: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -51,4 +76,84 @@ pub struct DeviceInfo {
     pub uuid: Option<String>,
     pub pci_bus_id: Option<String>,
     pub capacity_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SamplerInfo {
+    pub host: String,
+    pub boot_id: String,
+    pub interval_ms: u64,
+}
+
+/// What could be seen from outside at one moment. `None` is unknown.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sample {
+    pub monotonic_ns: u64,
+    pub processes: Vec<ProcessSample>,
+    pub gpus: Vec<GpuSample>,
+    pub rails: Option<PowerRails>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ProcessSample {
+    pub pid: u32,
+    pub rss_bytes: Option<u64>,
+    pub anonymous_bytes: Option<u64>,
+    pub file_bytes: Option<u64>,
+    pub shared_bytes: Option<u64>,
+    pub cgroup_limit_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GpuSample {
+    pub uuid: String,
+    pub used_bytes: Option<u64>,
+    pub free_bytes: Option<u64>,
+    pub power_mw: Option<u64>,
+    /// The pid and bytes of each recorded process that NVML lists here.
+    pub processes: Vec<(u32, u64)>,
+}
+
+/// A Jetson board's draw.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PowerRails {
+    pub gpu_mw: Option<u64>,
+    pub cpu_mw: Option<u64>,
+    /// Some boards feed both from one rail.
+    pub cpu_and_gpu_mw: Option<u64>,
+    pub total_mw: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PackMember {
+    pub name: String,
+    pub length_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ModuleSymbols {
+    pub path: String,
+    /// In hexadecimal.
+    pub build_id: String,
+    /// Why there are no names, if there are none.
+    pub problem: Option<String>,
+    /// By return address less the module's bias; inlined functions first.
+    pub addresses: Vec<(u64, Vec<Symbol>)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Symbol {
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// The PyTorch operator that this function is the entry of.
+    pub operator: Option<String>,
 }

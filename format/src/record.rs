@@ -124,6 +124,9 @@ records! {
     /// A range that any thread may end.
     37 RangeStart { id: u64, name: Text }
     38 RangeEnd { id: u64 }
+
+    /// `pthread_create` has returned: `handle` now means this thread, and no earlier one.
+    39 ThreadHandle { serial: u64, handle: u64 }
 }
 
 pub mod map_flags {

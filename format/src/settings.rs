@@ -95,6 +95,11 @@ pub fn parse_size(text: &str) -> Option<u64> {
     u64::try_from(digits.checked_mul(unit_bytes)? / scale).ok()
 }
 
+/// What is always left free on a disk of this size.
+pub fn disk_floor_bytes(disk_bytes: u64) -> u64 {
+    (disk_bytes / 20).min(1 << 30)
+}
+
 /// The default folder's name for a run: `2026-03-09T14-05-59Z-python`.
 pub fn run_folder_name(unix_seconds: u64, program: &[u8]) -> String {
     // Counted in 400-year eras from 1 March of year 0, which puts each leap day at a year's end.

@@ -170,7 +170,7 @@ class Builder:
         torch finds them by an RPATH relative to itself, which LD_LIBRARY_PATH cannot override.
         The folders on that path must be real ones.
         """
-        site = self.out / "site"
+        site = self.out / "site-packages"
         torch = self.site_packages / "torch"
         link_into(site / "torch/lib", (torch / "lib").iterdir())
         link_into(site / "torch", torch.iterdir())
@@ -192,7 +192,7 @@ class Builder:
 
     def build(self, runtime: Path) -> None:
         if (self.out / "env.json").exists():
-            for folder in ("include", "site"):
+            for folder in ("include", "site-packages"):
                 shutil.rmtree(self.out / folder, ignore_errors=True)
         self.work.mkdir(parents=True, exist_ok=True)
         self.gather_headers(runtime)

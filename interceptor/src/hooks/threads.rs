@@ -3,7 +3,7 @@
 use super::next::next_functions;
 use crate::raw::arch::jump_to_handler;
 use crate::raw::call::{Call, Outcome};
-use crate::raw::thread;
+use crate::raw::{memory, thread};
 use crate::recorder::lane::Timing;
 use crate::recorder::{self, Scope};
 use crate::{config, stacks};
@@ -65,6 +65,9 @@ unsafe extern "C-unwind" fn pthread_create(
                 as i32;
         if status != 0 {
             drop(Box::from_raw(start));
+        } else if memory::is_readable(out) {
+            // A detached thread may already have freed the place of its own handle.
+            recorder::write(&Record::ThreadHandle { serial, handle: memory::read(out) });
         }
         status
     }

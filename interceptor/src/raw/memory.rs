@@ -75,7 +75,7 @@ impl Mapping {
     /// The word at an offset that is a multiple of 8.
     #[inline(always)]
     pub fn word(&self, offset: usize) -> &AtomicU64 {
-        assert!(offset % 8 == 0 && offset < self.length);
+        assert!(offset.is_multiple_of(8) && offset < self.length);
         // SAFETY: aligned and inside the mapping.
         unsafe { AtomicU64::from_ptr((self.start + offset) as *mut u64) }
     }

@@ -3,9 +3,9 @@
 use crate::raw::file::Fd;
 use crate::raw::process;
 use memhook_format::header::LossCause;
+use memhook_format::settings::disk_floor_bytes;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-const MAX_DISK_FLOOR_BYTES: u64 = 1 << 30;
 /// Device events are rare, so a small share of the room lasts them long.
 const MAX_DEVICE_SHARE_BYTES: u64 = 256 << 20;
 const MAX_UNCHECKED_BYTES: u64 = 4 << 20;
@@ -53,7 +53,7 @@ impl Limits {
         let Some(disk) = file.disk_space().ok().filter(|disk| disk.total_bytes > 0) else {
             return Room::Plenty;
         };
-        let floor_bytes = (disk.total_bytes / 20).min(MAX_DISK_FLOOR_BYTES);
+        let floor_bytes = disk_floor_bytes(disk.total_bytes);
         let left_bytes = disk.available_bytes.checked_sub(floor_bytes + added_bytes);
         let room = judge(left_bytes, end / 3, LossCause::DiskFull);
         if let (Room::Plenty, Some(left_bytes)) = (room, left_bytes) {

@@ -262,5 +262,7 @@ fn create_file(config: &Config, info: &ProcessInfo) -> Result<Descriptor, Errno>
 
 fn discard(descriptor: &Descriptor) {
     file::remove(&descriptor.path);
-    descriptor.if_open().map(Fd::close);
+    if let Some(file) = descriptor.if_open() {
+        file.close();
+    }
 }

@@ -24,6 +24,7 @@ pub fn describe(config: &Config, start_ns: u64, forked_from: Option<(u32, u64)>)
         environment: config.logged_variables.clone(),
         records_host: config.records_host,
         heap_hidden: config.heap_hidden.clone(),
+        imported_from: None,
     }
 }
 

@@ -56,7 +56,7 @@ impl StackBounds {
     /// The word at `address`, if it can be read.
     #[inline(always)]
     pub fn read(&mut self, address: usize) -> Option<usize> {
-        if address % 8 != 0 {
+        if !address.is_multiple_of(8) {
             return None;
         }
         if !(self.low..self.top).contains(&address) {

@@ -20,7 +20,7 @@ pub enum Base {
     StackPointer,
     FramePointer,
     /// It is stored at that offset from the frame pointer: GCC's way to realign a stack.
-    StoredAtFramePointer,
+    Stored,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,7 +69,7 @@ impl Rule {
         };
         let register = if base == Base::StackPointer { from.sp } else { from.fp };
         let sum = register.wrapping_add_signed(offset as isize);
-        let frame_address_slot = (base == Base::StoredAtFramePointer).then_some(sum);
+        let frame_address_slot = (base == Base::Stored).then_some(sum);
         let sp = frame_address_slot.map_or(Some(sum), &mut read).filter(|&sp| sp > from.sp)?;
         let frame_pointer_slot = match frame_pointer {
             SavedFramePointer::Unchanged => None,
@@ -139,10 +139,9 @@ fn read_rule(module: &Module, address: u64) -> Option<Rule> {
         CfaRule::RegisterAndOffset { register: Register(DWARF_FRAME_POINTER), offset } => {
             (Base::FramePointer, *offset)
         }
-        CfaRule::Expression(expression) => (
-            Base::StoredAtFramePointer,
-            from_frame_pointer(expression).filter(|&(_, reads)| reads)?.0,
-        ),
+        CfaRule::Expression(expression) => {
+            (Base::Stored, from_frame_pointer(expression).filter(|&(_, reads)| reads)?.0)
+        }
         CfaRule::RegisterAndOffset { .. } => return None,
     };
     let frame_pointer = match row.register(Register(DWARF_FRAME_POINTER)) {

@@ -94,8 +94,8 @@ pub fn allocate_pinned(call: &CudaCall) -> usize {
 pub fn allocate_pitched(call: &CudaCall) -> usize {
     let forwarded = call.forward();
     // SAFETY: a successful call has stored the pitch.
-    let pitch =
-        if forwarded.should_record() { unsafe { call.behind(1, 0) } } else { call.argument(2) };
+    let stored_pitch = || unsafe { call.behind(1, 0) };
+    let pitch = if forwarded.should_record() { stored_pitch() } else { call.argument(2) };
     let bytes = pitch.saturating_mul(call.argument(3));
     record(call, forwarded, call.output(forwarded), || in_context(call, CudaMemory::Pointer, bytes))
 }

@@ -1,0 +1,86 @@
+//! Which failed allocation mattered, and why it failed.
+
+use crate::replay::{Account, Failure, Replayed};
+use crate::run::Run;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The framework's cache held enough, but in no one piece.
+    Fragmentation,
+    /// The request alone is more than the device has.
+    LargerThanDevice,
+    /// The process's own blocks leave too little, whatever their layout.
+    RealUse,
+    /// By the process's own blocks it would fit. Something that no hook sees, or a limit, is the cause.
+    NotByItsOwnBlocks,
+}
+
+impl Cause {
+    pub fn json_name(self) -> &'static str {
+        match self {
+            Self::Fragmentation => "fragmentation",
+            Self::LargerThanDevice | Self::RealUse | Self::NotByItsOwnBlocks => "real_use",
+        }
+    }
+}
+
+pub struct OutOfMemory<'a> {
+    pub process: usize,
+    pub failure: &'a Failure,
+    pub account: Account,
+    pub capacity_bytes: Option<u64>,
+}
+
+impl<'a> OutOfMemory<'a> {
+    /// Each process offers its last failure that was not recovered from, one on a GPU if it has any.
+    /// A process that then ended badly wins, and among those the first, as the others may follow it.
+    pub fn find(
+        run: &Run,
+        replayed: &'a Replayed,
+        is_wanted: impl Fn(&Account, &Failure) -> bool,
+    ) -> Option<Self> {
+        let offers = replayed.outcomes.iter().filter_map(|(&process, outcome)| {
+            let failures =
+                outcome.failures.iter().filter(|failure| !failure.is_recovered).map(|failure| {
+                    let account = Account::merged(run, &run.processes[process], failure.account);
+                    let capacity_bytes =
+                        account.gpu.and_then(|gpu| run.devices[gpu].info.capacity_bytes);
+                    Self { process, failure, account, capacity_bytes }
+                });
+            failures
+                .filter(|offer| is_wanted(&offer.account, offer.failure))
+                .max_by_key(|offer| offer.account.is_on_gpu())
+        });
+        offers.min_by_key(|offer| {
+            (
+                !run.processes[offer.process].ended().is_bad(),
+                !offer.account.is_on_gpu(),
+                offer.failure.time_ns,
+            )
+        })
+    }
+
+    /// Held by the framework, but in no tensor.
+    pub fn cached_bytes(&self) -> Option<u64> {
+        Some(self.failure.reserved_bytes?.saturating_sub(self.failure.held_bytes))
+    }
+
+    /// `None` on the host, whose limits the log does not hold.
+    pub fn cause(&self) -> Option<Cause> {
+        let (asked, cached) = (self.failure.bytes, self.cached_bytes().unwrap_or(0));
+        if cached >= asked {
+            return Some(Cause::Fragmentation);
+        }
+        let capacity = self.capacity_bytes?;
+        let (in_use, slack) = (self.failure.driver_bytes.saturating_sub(cached), capacity / 10);
+        Some(if asked > capacity {
+            Cause::LargerThanDevice
+        } else if in_use.saturating_add(asked) > capacity - slack {
+            Cause::RealUse
+        } else if self.failure.driver_bytes.saturating_add(asked) > capacity {
+            Cause::Fragmentation
+        } else {
+            Cause::NotByItsOwnBlocks
+        })
+    }
+}

@@ -1,0 +1,68 @@
+use super::reading::{self, Filters};
+use crate::analysis::Totals;
+use crate::log::{LogWriter, Storage};
+use crate::names::Of;
+use crate::replay::{Request, replay};
+use crate::run::Run;
+use crate::{system, units};
+use anyhow::{Context, Result};
+use memhook_format::header::Ending;
+use memhook_format::note::{Note, PackMember};
+use std::io::{self, Seek, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A log file or folder [default: the newest run under memhook-logs/]
+    log: Option<PathBuf>,
+    /// The file to write
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+pub fn run(Arguments { log, output }: Arguments) -> Result<ExitCode> {
+    let run = Run::open(log.as_deref())?;
+    let replayed = replay(&run, &Request::everything(&run), &mut Totals::new(0));
+    let mut namer = Filters::default().namer(&run);
+    replayed.outcomes.iter().for_each(|(&process, outcome)| {
+        namer.resolve_all(Of { process, origins: &outcome.origins })
+    });
+    let notes = namer.to_notes();
+    system::write_whole(&output, |file| write_pack(&run, &notes, file))
+        .with_context(|| format!("cannot write {}", output.display()))?;
+    reading::warn(&run, &replayed, &namer);
+    super::say(&format!("wrote {} ({})", output.display(), units::bytes(output.metadata()?.len())));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn member_name(storage: &Storage) -> String {
+    match storage {
+        Storage::File(path) => path.file_name().unwrap_or_default().to_string_lossy().into(),
+        Storage::Part { name, .. } | Storage::Memory { name, .. } => name.clone(),
+    }
+}
+
+fn write_pack(run: &Run, notes: &[Note], file: &mut std::fs::File) -> io::Result<()> {
+    // The members' lengths come first in the file, and are known only once they are written.
+    let (mut members, mut contents) = (Vec::new(), tempfile::tempfile()?);
+    let logs = run
+        .processes
+        .iter()
+        .map(|process| &*process.log)
+        .chain(run.samples.iter().map(|samples| &samples.log));
+    for log in logs {
+        let start = contents.stream_position()?;
+        log.copy_to(&mut contents)?;
+        members.push(PackMember {
+            name: member_name(&log.storage),
+            length_bytes: contents.stream_position()? - start,
+        });
+    }
+    let mut writer = LogWriter::new(file, &Note::Pack { members })?;
+    notes.iter().try_for_each(|note| writer.note(note))?;
+    let file = writer.finish(Ending::Unknown, None)?;
+    contents.rewind()?;
+    io::copy(&mut contents, file)?;
+    file.flush()
+}

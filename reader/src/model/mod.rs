@@ -1,0 +1,1 @@
+//! Sizes a model from its configuration and its headers.

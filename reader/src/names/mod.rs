@@ -1,0 +1,257 @@
+//! From an origin to the name under which the user knows it.
+
+mod elf_file;
+mod libraries;
+mod ownership;
+mod reader;
+mod source;
+mod stack;
+mod symbols;
+
+pub use ownership::OwnCode;
+
+use crate::FastMap;
+use crate::replay::{Detail, Origins, StackNode};
+use crate::run::Run;
+use memhook_format::note::Note;
+use reader::Reader;
+use source::Sources;
+use stack::{Placed, RawFrame};
+use symbols::Symbols;
+
+const NO_STACK: &str = "(no stack recorded)";
+const CUT: &str = "(outer frames missing)";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Key {
+    Line,
+    Function,
+    Stack,
+    Library,
+    Operator,
+    Range,
+    Thread,
+    Api,
+    Size,
+}
+
+impl Key {
+    pub fn detail(self) -> Detail {
+        Detail {
+            threads: self == Self::Thread,
+            ranges: self == Self::Range,
+            sizes: self == Self::Size,
+        }
+    }
+}
+
+/// Named frames, as views show them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Frame {
+    /// Without a symbol, `binary+0xoffset`.
+    pub function: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// The binary's file name; `None` for Python.
+    pub binary: Option<String>,
+    pub is_own: bool,
+}
+
+impl Frame {
+    fn location(&self) -> Option<String> {
+        Some(format!("{}:{}", self.file.as_ref()?, self.line?))
+    }
+
+    fn function_within(&self, place: Option<&String>) -> String {
+        match place.or(self
+            .binary
+            .as_ref()
+            .filter(|binary| !self.function.starts_with(&format!("{binary}+0x"))))
+        {
+            Some(place) => format!("{} ({place})", self.function),
+            None => self.function.clone(),
+        }
+    }
+
+    /// "function (file:line)"
+    pub fn describe(&self) -> String {
+        self.function_within(self.location().as_ref())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Label {
+    pub name: String,
+    /// Placed by where its thread was started.
+    pub is_inherited: bool,
+    /// The file and line, for `Key::Line`.
+    pub source: Option<(String, u32)>,
+}
+
+impl From<&str> for Label {
+    fn from(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+}
+
+/// What the replay knows of one process. `origins` may have grown since the last call.
+#[derive(Clone, Copy)]
+pub struct Of<'a> {
+    pub process: usize,
+    pub origins: &'a Origins,
+}
+
+#[derive(Default)]
+struct Known {
+    modules: Vec<Placed>,
+    is_own_code: Vec<bool>,
+    own_frames: FastMap<u32, Option<Frame>>,
+}
+
+/// The ids in `Origins` differ between replays with different `Detail`, so each needs its own.
+pub struct Namer<'a> {
+    run: &'a Run,
+    own: OwnCode,
+    symbols: Symbols<'a>,
+    sources: Sources<'a>,
+    processes: FastMap<usize, Known>,
+}
+
+impl<'a> Namer<'a> {
+    pub fn new(run: &'a Run, own: OwnCode) -> Self {
+        Self {
+            run,
+            own,
+            symbols: Symbols::new(&run.packed),
+            sources: Sources::new(run),
+            processes: FastMap::default(),
+        }
+    }
+
+    fn reader<'b>(&'b mut self, of: Of<'b>) -> Reader<'b> {
+        let known = self.processes.entry(of.process).or_default();
+        for binary in &of.origins.binaries.values()[known.modules.len()..] {
+            let module = self.symbols.module(binary);
+            let (is_interpreter, is_conduit) = (
+                libraries::is_interpreter(module.file_name()),
+                libraries::is_conduit(module.file_name()),
+            );
+            known.modules.push(Placed {
+                is_interpreter,
+                is_conduit,
+                may_be_own: self.own.may_have_binary(&module.path),
+                module,
+            });
+        }
+        for code in &of.origins.codes.values()[known.is_own_code.len()..] {
+            let is_run_from_string =
+                self.run.processes[of.process].info.command.iter().any(|word| word == "-c");
+            known.is_own_code.push(self.own.has_python_file(&code.file, is_run_from_string));
+        }
+        Reader {
+            origins: of.origins,
+            own: &self.own,
+            modules: &known.modules,
+            is_own_code: &known.is_own_code,
+            own_frames: &mut known.own_frames,
+        }
+    }
+
+    pub fn label(&mut self, of: Of, origin: u32, key: Key) -> Label {
+        let (origins, origin) = (of.origins, of.origins.origins.get(origin));
+        let name = match key {
+            Key::Line | Key::Function => {
+                return self.reader(of).place(origin.stack, origin.lineage, key);
+            }
+            Key::Stack => {
+                let frames: Vec<_> = self
+                    .frames(of, origin.stack)
+                    .iter()
+                    .map(|frame| frame.describe().replace(';', ","))
+                    .collect();
+                if frames.is_empty() { NO_STACK.into() } else { frames.join(";") }
+            }
+            Key::Library => self.reader(of).library(origin.stack),
+            Key::Operator => {
+                self.reader(of).operator(origin.stack).unwrap_or("(no operator)".into())
+            }
+            Key::Range if origin.range == 0 => "(no range)".into(),
+            Key::Range => {
+                return Label {
+                    name: origins.range_path(origin.range),
+                    is_inherited: origin.is_range_inherited,
+                    source: None,
+                };
+            }
+            Key::Thread => {
+                let thread = &origins.threads[origin.thread as usize];
+                format!("{} (tid {})", thread.name, thread.tid)
+            }
+            Key::Api => origins.names.get(origin.api).clone(),
+            Key::Size => origin.block_bytes.to_string(),
+        };
+        Label { name, ..Label::default() }
+    }
+
+    /// Outermost first, without the interpreter's own.
+    pub fn frames(&mut self, of: Of, stack: u32) -> Vec<Frame> {
+        let reader = self.reader(of);
+        let raw = reader.raw(stack);
+        let is_shown = |frame: &&RawFrame| {
+            !(raw.has_python
+                && matches!(frame, RawFrame::Native { placed, .. } if placed.is_interpreter))
+        };
+        let operator = raw
+            .operator
+            .map(|name| Frame { function: of.origins.names.get(name).clone(), ..Frame::default() });
+        let mut frames: Vec<_> = operator
+            .into_iter()
+            .chain(raw.frames.iter().filter(is_shown).flat_map(|&frame| reader.named(frame)))
+            .collect();
+        frames.extend(raw.is_cut.then(|| Frame { function: CUT.into(), ..Frame::default() }));
+        frames.reverse();
+        frames
+    }
+
+    /// Whether the stack, or one that started its thread, has a frame of the user's.
+    pub fn is_own_code(&mut self, of: Of, origin: u32) -> bool {
+        let origin = of.origins.origins.get(origin);
+        self.reader(of).own_or_inherited(origin.stack, origin.lineage).is_some()
+    }
+
+    /// Whether Python was importing a module that is not the user's.
+    pub fn is_import(&mut self, of: Of, origin: u32) -> bool {
+        let reader = self.reader(of);
+        let codes = reader.python_codes(of.origins.origins.get(origin).stack);
+        codes
+            .take_while(|&code| !reader.is_own_code[code as usize])
+            .any(|code| of.origins.codes.get(code).file.starts_with("<frozen importlib"))
+    }
+
+    pub fn source_text(&mut self, process: usize, label: &Label) -> Option<String> {
+        let (file, line) = label.source.as_ref()?;
+        self.sources.line(process, file, *line)
+    }
+
+    pub fn notices(&self) -> Vec<String> {
+        self.symbols.notices()
+    }
+
+    /// Resolves every address of a process, and reads every line that a view can show.
+    pub fn resolve_all(&mut self, of: Of) {
+        let reader = self.reader(of);
+        for node in of.origins.stacks.values() {
+            if let StackNode::Native { module, offset, .. } = *node {
+                reader.modules[module as usize].module.symbols(offset);
+            }
+        }
+        for origin in 0..of.origins.origins.values().len() as u32 {
+            let label = self.label(of, origin, Key::Line);
+            self.source_text(of.process, &label);
+        }
+    }
+
+    pub fn to_notes(&self) -> Vec<Note> {
+        [self.symbols.to_notes(), self.sources.to_notes()].concat()
+    }
+}

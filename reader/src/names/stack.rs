@@ -1,0 +1,114 @@
+//! One stack, with its Python and native frames in call order.
+
+use super::symbols::Module;
+use crate::replay::{Origins, StackNode};
+use std::rc::Rc;
+
+/// A module, and what is known of it without opening it.
+pub struct Placed {
+    pub module: Rc<Module>,
+    pub is_interpreter: bool,
+    pub is_conduit: bool,
+    pub may_be_own: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum RawFrame<'a> {
+    Native { placed: &'a Placed, offset: u64 },
+    Python { code: u32, line: u32 },
+}
+
+#[derive(Default)]
+pub struct RawStack<'a> {
+    /// Innermost first. The interpreter's own are among them.
+    pub frames: Vec<RawFrame<'a>>,
+    pub has_python: bool,
+    pub is_cut: bool,
+    /// An id in `Origins::names`.
+    pub operator: Option<u32>,
+}
+
+impl<'a> RawStack<'a> {
+    /// `modules` has an entry for each of `origins.binaries`.
+    pub fn read(origins: &Origins, modules: &'a [Placed], node: u32) -> Self {
+        let (mut stack, mut python_groups) = (Self::default(), vec![Vec::new()]);
+        let (mut at, mut python_node) = (node, 0);
+        loop {
+            at = match *origins.stacks.get(at) {
+                StackNode::Native { parent, module, offset } => {
+                    stack
+                        .frames
+                        .push(RawFrame::Native { placed: &modules[module as usize], offset });
+                    parent
+                }
+                StackNode::Python { parent, code, line, is_entry } => {
+                    python_groups
+                        .last_mut()
+                        .into_iter()
+                        .for_each(|group| group.push(RawFrame::Python { code, line }));
+                    python_groups.extend(is_entry.then(Vec::new));
+                    parent
+                }
+                StackNode::Joined { native, python } => {
+                    python_node = python;
+                    native
+                }
+                StackNode::Operator { parent, name } => {
+                    stack.operator = Some(name);
+                    parent
+                }
+                end @ (StackNode::Root | StackNode::Cut) => {
+                    stack.is_cut |= end == StackNode::Cut;
+                    // A recorder's Python nodes lie under no further joint, so this ends.
+                    match std::mem::take(&mut python_node) {
+                        0 => break,
+                        python => python,
+                    }
+                }
+            };
+        }
+        python_groups.retain(|group| !group.is_empty());
+        stack.has_python = !python_groups.is_empty();
+        if stack.has_python {
+            stack.weave(python_groups);
+        }
+        stack
+    }
+
+    /// Each native call of the interpreter runs one group of Python frames.
+    fn weave(&mut self, groups: Vec<Vec<RawFrame<'a>>>) {
+        let positions = |is_wanted: fn(&RawFrame) -> bool| {
+            self.frames
+                .iter()
+                .enumerate()
+                .filter(move |(_, frame)| is_wanted(frame))
+                .map(|(at, _)| at)
+        };
+        let mut places: Vec<usize> = positions(is_evaluation).collect();
+        if places.is_empty() {
+            places.push(positions(|frame| matches!(frame, RawFrame::Native { placed, .. } if placed.is_interpreter)).next().unwrap_or(self.frames.len()));
+        }
+        // The innermost call may have no frame yet, so a whole stack is matched from its outer end.
+        let (group_count, last_place) = (groups.len(), places.len() - 1);
+        for (index, group) in groups.into_iter().enumerate().rev() {
+            let place = if self.is_cut {
+                index.min(last_place)
+            } else {
+                last_place.saturating_sub(group_count - 1 - index)
+            };
+            self.frames.splice(places[place]..places[place], group);
+        }
+    }
+}
+
+fn is_evaluation(frame: &RawFrame) -> bool {
+    let RawFrame::Native { placed, offset } = frame else { return false };
+    let is_loop = |function: &str| function == "_PyEval_EvalFrameDefault";
+    (placed.is_interpreter || placed.may_be_own)
+        && placed
+            .module
+            .symbols(*offset)
+            .last()
+            .and_then(|symbol| symbol.function.as_deref())
+            .is_some_and(is_loop)
+}

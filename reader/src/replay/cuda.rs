@@ -1,0 +1,294 @@
+//! CUDA's blocks, and the rules by which each kind ends.
+
+use super::books::{Books, Charge};
+use super::change::{Gauge, Kind, LocalAccount};
+use super::lanes::Site;
+use crate::FastMap;
+use memhook_format::chunk::Malformed;
+use memhook_format::record::{CudaMemory, KeySpace, Layer, Place};
+use std::collections::BTreeMap;
+
+pub struct Allocation {
+    pub key: u64,
+    pub bytes: u64,
+    pub memory: CudaMemory,
+    pub place: Place,
+    pub context: u64,
+    /// The executable graph whose launch made it, or 0.
+    pub graph: u64,
+}
+
+impl Allocation {
+    /// `None` for memory that another owner is charged for.
+    pub fn account(&self) -> Result<Option<LocalAccount>, Malformed> {
+        let layer = match (self.memory, self.place) {
+            (
+                CudaMemory::ImportedPointer
+                | CudaMemory::ImportedHandle
+                | CudaMemory::ImportedArray,
+                _,
+            ) => return Ok(None),
+            (_, Place::OfAddress) => return Err(Malformed),
+            (CudaMemory::Managed, _) => Layer::Managed,
+            (_, Place::Host) => Layer::Pinned,
+            _ => Layer::Driver,
+        };
+        LocalAccount::new(layer as u64, self.place).map(Some).ok_or(Malformed)
+    }
+}
+
+struct Block {
+    allocation: Allocation,
+    charge: Option<Charge>,
+    references: u64,
+    mappings: u64,
+    is_under_tensors: bool,
+}
+
+impl Block {
+    fn gauges(&self) -> impl Iterator<Item = Gauge> + use<> {
+        let Allocation { memory, context, graph, .. } = self.allocation;
+        let is_from_pool = memory == CudaMemory::Pointer && context == 0 && graph == 0;
+        let gauges = [
+            (memory == CudaMemory::Array).then_some(Gauge::Estimated),
+            is_from_pool.then_some(Gauge::FromPools),
+            self.is_under_tensors.then_some(Gauge::UnderTensors),
+        ];
+        gauges.into_iter().flatten()
+    }
+}
+
+/// An allocation node, or with `bytes` 0 a free node.
+#[derive(Clone, Copy)]
+pub struct GraphNode {
+    pub address: u64,
+    pub bytes: u64,
+    pub place: Place,
+}
+
+#[derive(Default)]
+pub struct Cuda {
+    /// By a number of our own: a handle's value may be given out again while its memory is mapped.
+    blocks: BTreeMap<u64, Block>,
+    last_id: u64,
+    ids: BTreeMap<(KeySpace, u64), u64>,
+    /// By address: the end and the block.
+    mappings: BTreeMap<u64, (u64, u64)>,
+    /// By array and region.
+    array_mappings: BTreeMap<(u64, u64), u64>,
+    pub graphs: FastMap<u64, Vec<GraphNode>>,
+    pool_reserves: FastMap<u64, u64>,
+    /// Is shown the frees of unknown blocks, which name no device.
+    last_account: Option<LocalAccount>,
+}
+
+impl Cuda {
+    pub fn allocate(
+        &mut self,
+        books: &mut Books,
+        site: &mut Site,
+        allocation: Allocation,
+    ) -> Result<(), Malformed> {
+        let (account, key) = (allocation.account()?, (allocation.memory.space(), allocation.key));
+        if let Some(&id) = self.ids.get(&key)
+            && let Some(old) = self.blocks.get_mut(&id)
+        {
+            // Importing the same memory again gives the same pointer or handle.
+            let Some(account) = account else {
+                old.references += 1;
+                return Ok(());
+            };
+            if old.references > 0 {
+                books.anomaly(account);
+                self.remove(books, id);
+            }
+        }
+        let bytes = allocation.bytes;
+        let charge = account
+            .map(|account| Ok(Charge { account, origin: site.origin(account, bytes)?, bytes }))
+            .transpose()?;
+        let block =
+            Block { allocation, charge, references: 1, mappings: 0, is_under_tensors: false };
+        self.last_id += 1;
+        if let Some(charge) = charge {
+            block.gauges().for_each(|gauge| books.move_gauge(charge.account, gauge, bytes as i64));
+            books.allocate(self.last_id, charge)?;
+            self.last_account = account;
+        }
+        self.blocks.insert(self.last_id, block);
+        self.ids.insert(key, self.last_id);
+        Ok(())
+    }
+
+    fn find(&mut self, space: KeySpace, key: u64) -> Option<(u64, &mut Block)> {
+        let id = *self.ids.get(&(space, key))?;
+        Some((id, self.blocks.get_mut(&id)?))
+    }
+
+    pub fn free(&mut self, books: &mut Books, space: KeySpace, key: u64) {
+        match self.find(space, key).filter(|(_, block)| block.references > 0) {
+            Some((id, block)) => {
+                block.references -= 1;
+                self.remove_if_unused(books, id);
+            }
+            None => books
+                .unknown_free(self.last_account.unwrap_or(LocalAccount::on_host(Layer::Pinned))),
+        }
+    }
+
+    fn remove_if_unused(&mut self, books: &mut Books, id: u64) {
+        if self.blocks.get(&id).is_some_and(|block| block.references == 0 && block.mappings == 0) {
+            self.remove(books, id);
+        }
+    }
+
+    fn remove(&mut self, books: &mut Books, id: u64) {
+        let Some(block) = self.blocks.remove(&id) else { return };
+        let (space, key) = (block.allocation.memory.space(), block.allocation.key);
+        if self.ids.get(&(space, key)) == Some(&id) {
+            self.ids.remove(&(space, key));
+        }
+        if let Some(charge) = block.charge {
+            books.release(Kind::Free, id, charge);
+            block
+                .gauges()
+                .for_each(|gauge| books.move_gauge(charge.account, gauge, -(charge.bytes as i64)));
+        }
+        if space == KeySpace::Array {
+            let regions: Vec<_> = self
+                .array_mappings
+                .range((key, 0)..=(key, u64::MAX))
+                .map(|(place, _)| place.1)
+                .collect();
+            regions.into_iter().for_each(|region| self.map_array(books, key, region, 0));
+        }
+    }
+
+    pub fn retain(&mut self, handle: u64) {
+        if let Some((_, block)) = self.find(KeySpace::Handle, handle) {
+            block.references += 1;
+        }
+    }
+
+    fn add_mapping(&mut self, handle: u64) -> Option<u64> {
+        let (id, block) = self.find(KeySpace::Handle, handle)?;
+        block.mappings += 1;
+        Some(id)
+    }
+
+    fn drop_mapping(&mut self, books: &mut Books, id: u64) {
+        if let Some(block) = self.blocks.get_mut(&id) {
+            block.mappings -= 1;
+            self.remove_if_unused(books, id);
+        }
+    }
+
+    pub fn map(&mut self, books: &mut Books, address: u64, bytes: u64, handle: u64) {
+        if let Some(id) = self.add_mapping(handle)
+            && let Some((_, replaced)) =
+                self.mappings.insert(address, (address.saturating_add(bytes), id))
+        {
+            self.drop_mapping(books, replaced);
+        }
+    }
+
+    pub fn unmap(&mut self, books: &mut Books, address: u64, bytes: u64) {
+        while let Some((&start, &(_, id))) =
+            self.mappings.range(address..address.saturating_add(bytes)).next()
+        {
+            self.mappings.remove(&start);
+            self.drop_mapping(books, id);
+        }
+    }
+
+    pub fn map_array(&mut self, books: &mut Books, array: u64, region: u64, handle: u64) {
+        let replaced = match self.add_mapping(handle) {
+            Some(id) => self.array_mappings.insert((array, region), id),
+            None => self.array_mappings.remove(&(array, region)),
+        };
+        if let Some(id) = replaced {
+            self.drop_mapping(books, id);
+        }
+    }
+
+    pub fn end_context(&mut self, books: &mut Books, context: u64) {
+        let owned = self.blocks.iter().filter(|(_, block)| block.allocation.context == context);
+        owned
+            .map(|(&id, _)| id)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|id| self.remove(books, id));
+    }
+
+    pub fn set_pool_reserve(&mut self, books: &mut Books, pool: u64, place: Place, bytes: u64) {
+        let old = self.pool_reserves.insert(pool, bytes).unwrap_or(0);
+        let layer = if place == Place::Host { Layer::Pinned } else { Layer::Driver };
+        if let Some(account) =
+            LocalAccount::new(layer as u64, place).filter(|_| place != Place::OfAddress)
+        {
+            books.move_gauge(account, Gauge::Reserved, bytes.wrapping_sub(old) as i64);
+        }
+    }
+
+    pub fn launch(
+        &mut self,
+        books: &mut Books,
+        site: &mut Site,
+        graph: u64,
+    ) -> Result<(), Malformed> {
+        let nodes = self.graphs.get(&graph).cloned().unwrap_or_default();
+        // The launch has succeeded, so what the last one left was freed by the auto-free flag.
+        for node in nodes.iter().filter(|node| node.bytes > 0) {
+            if let Some((id, _)) = self
+                .find(KeySpace::Pointer, node.address)
+                .filter(|(_, block)| block.allocation.graph == graph)
+            {
+                self.remove(books, id);
+            }
+        }
+        for GraphNode { address, bytes, place } in nodes {
+            match bytes {
+                0 => self.free(books, KeySpace::Pointer, address),
+                _ => self.allocate(
+                    books,
+                    site,
+                    Allocation {
+                        key: address,
+                        bytes,
+                        memory: CudaMemory::Pointer,
+                        place,
+                        context: 0,
+                        graph,
+                    },
+                )?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes that a tensor lies here, and gives the place of the memory under it.
+    pub fn put_tensor(&mut self, books: &mut Books, address: u64, bytes: u64) -> Option<Place> {
+        let last = address.saturating_add(bytes.max(1) - 1);
+        let around =
+            self.ids.range((KeySpace::Pointer, 0)..=(KeySpace::Pointer, address)).next_back();
+        let around = around.filter(|&(&(_, start), id)| {
+            self.blocks.get(id).is_some_and(|block| address - start < block.allocation.bytes)
+        });
+        let mapped = self.mappings.range(..=last).rev().take_while(|(_, (end, _))| *end > address);
+        let mut place = None;
+        for id in around.map(|(_, id)| id).into_iter().chain(mapped.map(|(_, (_, id))| id)) {
+            let Some(block) = self.blocks.get_mut(id) else { continue };
+            place = Some(block.allocation.place);
+            if let (Some(charge), false) =
+                (block.charge, std::mem::replace(&mut block.is_under_tensors, true))
+            {
+                books.move_gauge(charge.account, Gauge::UnderTensors, charge.bytes as i64);
+            }
+        }
+        place
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = Charge> {
+        self.blocks.values().filter_map(|block| block.charge)
+    }
+}

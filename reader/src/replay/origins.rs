@@ -1,0 +1,142 @@
+//! Who allocated: one process's stacks, threads, ranges and calls, each interned.
+
+use super::LocalAccount;
+use crate::FastMap;
+use std::hash::Hash;
+
+/// Gives equal values one id. Id 0 is the default value.
+pub struct Interner<T> {
+    values: Vec<T>,
+    ids: FastMap<T, u32>,
+}
+
+impl<T: Clone + Default + Eq + Hash> Default for Interner<T> {
+    fn default() -> Self {
+        Self { values: vec![T::default()], ids: [(T::default(), 0)].into_iter().collect() }
+    }
+}
+
+impl<T: Clone + Eq + Hash> Interner<T> {
+    pub fn id(&mut self, value: T) -> u32 {
+        *self.ids.entry(value).or_insert_with_key(|value| {
+            self.values.push(value.clone());
+            self.values.len() as u32 - 1
+        })
+    }
+
+    pub fn get(&self, id: u32) -> &T {
+        &self.values[id as usize]
+    }
+
+    pub fn values(&self) -> &[T] {
+        &self.values
+    }
+}
+
+/// What origins tell apart besides stacks. Each costs memory, so only views that need one ask.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Detail {
+    pub threads: bool,
+    pub ranges: bool,
+    /// Sizes take the place of stacks.
+    pub sizes: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Origin {
+    pub account: LocalAccount,
+    pub api: u32,
+    pub stack: u32,
+    pub lineage: u32,
+    pub thread: u32,
+    pub range: u32,
+    /// The range is that of the thread that started this one.
+    pub is_range_inherited: bool,
+    pub block_bytes: u64,
+}
+
+/// A node of the stack tree. Each names a lower id, so no chain loops.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum StackNode {
+    #[default]
+    Root,
+    /// The root of stacks whose outer frames are missing.
+    Cut,
+    /// `offset` is a return address less the module's bias. Module 0 is unknown code.
+    Native {
+        parent: u32,
+        module: u32,
+        offset: u64,
+    },
+    Python {
+        parent: u32,
+        code: u32,
+        line: u32,
+        is_entry: bool,
+    },
+    Joined {
+        native: u32,
+        python: u32,
+    },
+    Operator {
+        parent: u32,
+        name: u32,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Binary {
+    pub path: Vec<u8>,
+    pub build_id: Vec<u8>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PythonCode {
+    pub file: String,
+    pub function: String,
+}
+
+/// Where a thread was started, and where that thread was. Id 0 is a thread of unknown descent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Lineage {
+    pub stack: u32,
+    pub parent: u32,
+}
+
+/// Id 0 is no range.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Range {
+    pub parent: u32,
+    pub name: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ThreadName {
+    pub tid: u64,
+    pub name: String,
+}
+
+#[derive(Default)]
+pub struct Origins {
+    pub origins: Interner<Origin>,
+    pub stacks: Interner<StackNode>,
+    pub binaries: Interner<Binary>,
+    pub codes: Interner<PythonCode>,
+    pub lineages: Interner<Lineage>,
+    pub ranges: Interner<Range>,
+    /// Of calls, ranges and operators.
+    pub names: Interner<String>,
+    pub threads: Vec<ThreadName>,
+}
+
+impl Origins {
+    /// "outer > inner"
+    pub fn range_path(&self, range: u32) -> String {
+        let chain = std::iter::successors(Some(range), |&id| Some(self.ranges.get(id).parent))
+            .take_while(|&id| id != 0);
+        let mut names: Vec<_> =
+            chain.map(|id| self.names.get(self.ranges.get(id).name).as_str()).collect();
+        names.reverse();
+        names.join(" > ")
+    }
+}

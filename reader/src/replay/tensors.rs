@@ -1,0 +1,67 @@
+//! The frameworks' live tensors.
+
+use super::books::{Books, Charge};
+use super::change::{Gauge, Kind, LocalAccount};
+use crate::FastMap;
+use memhook_format::chunk::Malformed;
+use memhook_format::record::Place;
+
+#[derive(Default)]
+pub struct Tensors {
+    /// By the account that the record names, which may only say "where the address is".
+    live: FastMap<(LocalAccount, u64), Charge>,
+    /// Stands in for that in an event that has no known address.
+    last_account: Option<LocalAccount>,
+    /// Our sum and the framework's, the first time that they differed.
+    pub disagreement: Option<(u64, u64)>,
+}
+
+impl Tensors {
+    pub fn allocate(
+        &mut self,
+        books: &mut Books,
+        named: LocalAccount,
+        address: u64,
+        charge: Charge,
+    ) -> Result<(), Malformed> {
+        if let Some(old) = self.live.remove(&(named, address)) {
+            books.anomaly(charge.account);
+            books.release(Kind::Free, address, old);
+        }
+        books.allocate(address, charge)?;
+        self.live.insert((named, address), charge);
+        self.last_account = Some(charge.account);
+        Ok(())
+    }
+
+    pub fn free(&mut self, books: &mut Books, named: LocalAccount, address: u64) {
+        match self.live.remove(&(named, address)) {
+            Some(charge) => books.release(Kind::Free, address, charge),
+            None => books.unknown_free(self.likely_account(named)),
+        }
+    }
+
+    pub fn likely_account(&self, named: LocalAccount) -> LocalAccount {
+        let place = self.last_account.map_or(Place::Host, LocalAccount::place);
+        LocalAccount::new(named.layer_code().into(), place)
+            .filter(|_| named.place() == Place::OfAddress)
+            .unwrap_or(named)
+    }
+
+    pub fn take_totals(
+        &mut self,
+        books: &mut Books,
+        account: LocalAccount,
+        allocated_bytes: u64,
+        reserved_bytes: u64,
+    ) {
+        books.set_gauge(account, Gauge::Reserved, reserved_bytes);
+        if books.total(account) != allocated_bytes && !books.has_inherited_blocks {
+            self.disagreement.get_or_insert((books.total(account), allocated_bytes));
+        }
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = Charge> {
+        self.live.values().copied()
+    }
+}

@@ -1,0 +1,150 @@
+//! One process image, as its log's header and notes describe it.
+
+use crate::log::LogIndex;
+use crate::{system, units};
+use memhook_format::header::{Ending, Field, LossCause};
+use memhook_format::note::{Note, ProcessInfo};
+use memhook_format::settings::RANK_VARIABLES;
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ended {
+    Exit(u8),
+    Exec,
+    /// With the signal, if `memhook run` saw it.
+    CutOff(Option<u8>),
+    Running,
+}
+
+impl Ended {
+    pub fn json_name(self) -> &'static str {
+        match self {
+            Self::Exit(_) => "exit",
+            Self::Exec => "exec",
+            Self::CutOff(_) => "cut_off",
+            Self::Running => "running",
+        }
+    }
+
+    pub fn describe(self) -> String {
+        match self {
+            Self::Exit(0) => "exited normally".into(),
+            Self::Exit(status) => format!("exited with status {status}"),
+            Self::Exec => "replaced by exec".into(),
+            Self::CutOff(Some(signal)) => format!("killed by {}", system::signal_name(signal)),
+            Self::CutOff(None) => "cut off (killed or crashed)".into(),
+            Self::Running => "still running".into(),
+        }
+    }
+
+    pub fn is_bad(self) -> bool {
+        matches!(self, Self::Exit(1..) | Self::CutOff(_))
+    }
+}
+
+pub struct Process {
+    pub info: ProcessInfo,
+    pub log: Arc<LogIndex>,
+    /// From the start of the run.
+    pub start_ns: u64,
+    pub parent: Option<usize>,
+    /// The image that replaced this one.
+    pub successor: Option<usize>,
+    /// A position in `Run::hosts`.
+    pub host: usize,
+    /// For each of its GPU ordinals, a position in `Run::devices`.
+    pub(super) gpus: Vec<(u16, usize)>,
+}
+
+impl Process {
+    pub(super) fn new(info: ProcessInfo, log: LogIndex) -> Self {
+        Self {
+            info,
+            log: Arc::new(log),
+            start_ns: 0,
+            parent: None,
+            successor: None,
+            host: 0,
+            gpus: Vec::new(),
+        }
+    }
+
+    pub fn device_of(&self, ordinal: u16) -> Option<usize> {
+        self.gpus.iter().find(|gpu| gpu.0 == ordinal).map(|gpu| gpu.1)
+    }
+
+    pub fn rank(&self) -> Option<u32> {
+        RANK_VARIABLES.iter().find_map(|&name| self.info.environment.get(name)?.trim().parse().ok())
+    }
+
+    pub fn ended(&self) -> Ended {
+        match self.log.ending() {
+            Ending::Exit(status) => Ended::Exit(status),
+            Ending::Signal(signal) => Ended::CutOff(Some(signal)),
+            Ending::Exec => Ended::Exec,
+            Ending::Unknown if self.successor.is_some() => Ended::Exec,
+            Ending::Unknown if self.log.is_being_written => Ended::Running,
+            Ending::Unknown => Ended::CutOff(None),
+        }
+    }
+
+    /// When its header says that it ended, from its own start.
+    pub fn marked_end_ns(&self) -> Option<u64> {
+        self.log.header.time_ns(Field::EndedAt)
+    }
+
+    pub fn command_line(&self) -> String {
+        self.info.command.join(" ")
+    }
+
+    pub fn label(&self) -> String {
+        let program =
+            self.info.command.first().and_then(|path| path.rsplit('/').next()).unwrap_or("?");
+        format!("process {} ({program})", self.info.pid)
+    }
+
+    /// Why events are missing, as far as that can be told without a replay.
+    pub fn losses(&self) -> Vec<String> {
+        let (header, label) = (&self.log.header, self.label());
+        let cause = LossCause::from_code(header.get(Field::LossCause))
+            .map_or("the log could not grow", LossCause::name);
+        let lost = |field, what| {
+            let from = units::time(self.start_ns.saturating_add(header.time_ns(field)?));
+            Some(format!("{label} is incomplete: {what} missing from {from} on, because {cause}"))
+        };
+        let damage = self.log.damage().map(|damage| {
+            format!("{} {damage}; the figures may be wrong", self.log.storage.name())
+        });
+        let unsaved = self.log.was_killed_while_buffering().then(|| {
+            format!("{label} was killed in buffered mode: up to 32 KiB of each thread's last events are missing")
+        });
+        let losses = [
+            damage,
+            lost(Field::HostLostAt, "host allocations are"),
+            lost(Field::AllLostAt, "all events are"),
+            unsaved,
+        ];
+        losses.into_iter().flatten().collect()
+    }
+
+    /// What else the user should know about its recording.
+    pub fn notices(&self) -> Vec<String> {
+        let label = self.label();
+        let hidden = self.info.heap_hidden.as_ref().filter(|_| self.info.records_host);
+        let hidden =
+            hidden.map(|reason| format!("heap allocations of {label} may be hidden: {reason}"));
+        let unrecorded = Some(self.log.header.get(Field::UnrecordedChildren))
+            .filter(|&count| count > 0)
+            .map(|count| {
+                format!(
+                    "{} of {label} could not open a log",
+                    units::counted(count as usize, "child", "children")
+                )
+            });
+        let noted = self.log.notes.iter().filter_map(|note| match note {
+            Note::Notice { text } => Some(text.clone()),
+            _ => None,
+        });
+        hidden.into_iter().chain(unrecorded).chain(noted).collect()
+    }
+}

@@ -1,0 +1,123 @@
+//! Samples what no hook can see, from outside the program: RSS, NVML's figures and power rails.
+
+mod jetson;
+mod nvml;
+mod procfs;
+
+use crate::log::LogWriter;
+use crate::run::log_files;
+use crate::system;
+use memhook_format::header::{FILE_EXTENSION, SAMPLES_EXTENSION};
+use memhook_format::note::{Note, Sample, SamplerInfo};
+use memhook_format::settings::file_name_part;
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// The sources of this machine. A missing one gives unknowns.
+pub struct Sources {
+    nvml: Option<nvml::Nvml>,
+    rails: Option<jetson::Rails>,
+}
+
+impl Sources {
+    pub fn open(interval: Duration) -> Self {
+        Self { nvml: nvml::Nvml::open(), rails: jetson::Rails::open(interval) }
+    }
+
+    pub fn read(&mut self, processes: &[procfs::Watched]) -> Sample {
+        let processes: Vec<_> = processes.iter().filter_map(procfs::Watched::read).collect();
+        let pids: Vec<_> = processes.iter().map(|process| process.pid).collect();
+        let gpus = self.nvml.as_ref().map(|nvml| nvml.read(&pids)).unwrap_or_default();
+        Sample {
+            monotonic_ns: system::monotonic_ns(),
+            processes,
+            gpus,
+            rails: self.rails.as_mut().and_then(jetson::Rails::read),
+        }
+    }
+}
+
+/// Follows the processes of this host that are writing logs in a folder.
+pub struct Sampler {
+    folder: PathBuf,
+    info: SamplerInfo,
+    sources: Sources,
+    seen_files: HashSet<PathBuf>,
+    watched: BTreeMap<u32, procfs::Watched>,
+    output: Option<LogWriter<File>>,
+}
+
+impl Sampler {
+    pub fn new(folder: &Path, interval: Duration) -> Self {
+        let boot_id =
+            std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        Self {
+            folder: folder.into(),
+            info: SamplerInfo {
+                host: system::host_name(),
+                boot_id: boot_id.trim().into(),
+                interval_ms: interval.as_millis() as u64,
+            },
+            sources: Sources::open(interval),
+            seen_files: HashSet::new(),
+            watched: BTreeMap::new(),
+            output: None,
+        }
+    }
+
+    /// Takes and writes one sample. False if no process is running.
+    pub fn sample(&mut self) -> io::Result<bool> {
+        self.find_new_processes();
+        let sample = self.sources.read(&self.watched.values().copied().collect::<Vec<_>>());
+        self.watched.retain(|pid, _| sample.processes.iter().any(|process| process.pid == *pid));
+        if sample.processes.is_empty() {
+            return Ok(false);
+        }
+        let output = match &mut self.output {
+            Some(output) => output,
+            None => self
+                .output
+                .insert(LogWriter::new(self.create_file()?, &Note::Sampler(self.info.clone()))?),
+        };
+        if system::is_disk_nearly_full(&self.folder) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        output.note(&Note::Sample(sample)).map(|()| true)
+    }
+
+    fn find_new_processes(&mut self) {
+        for path in log_files(&self.folder).unwrap_or_default() {
+            if !self.seen_files.contains(&path)
+                && let Some(pid) = pid_of_log(&path, &self.info.host)
+                && let Ok(file) = File::open(&path)
+                && file.metadata().is_ok_and(|file| file.len() > 0)
+            {
+                self.watched.extend(
+                    system::is_being_written(&file).then(|| (pid, procfs::Watched::new(pid))),
+                );
+                self.seen_files.insert(path);
+            }
+        }
+    }
+
+    fn create_file(&self) -> io::Result<File> {
+        let name = format!(
+            "{}-{}.{SAMPLES_EXTENSION}",
+            file_name_part(self.info.host.as_bytes()),
+            system::monotonic_ns()
+        );
+        File::options().write(true).create_new(true).mode(0o600).open(self.folder.join(name))
+    }
+}
+
+/// Reads the name `host-pid-image.memhook`.
+pub fn pid_of_log(path: &Path, host: &str) -> Option<u32> {
+    let stem = path.file_name()?.to_str()?.strip_suffix(FILE_EXTENSION)?;
+    let (pid, image) =
+        stem.strip_prefix(&file_name_part(host.as_bytes()))?.strip_prefix('-')?.split_once('-')?;
+    pid.parse().ok().filter(|_| !image.contains('-'))
+}

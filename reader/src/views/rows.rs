@@ -1,0 +1,78 @@
+//! Holdings grouped under their names.
+
+use super::shortened;
+use crate::analysis::Held;
+use crate::names::{Key, Label, Namer, Of};
+use crate::replay::Origins;
+use crate::units;
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub label: Label,
+    pub bytes: u64,
+    pub blocks: u64,
+    /// One of the processes that hold them.
+    pub process: usize,
+}
+
+/// Largest first.
+pub fn group<'a>(
+    namer: &mut Namer,
+    origins: impl Fn(usize) -> &'a Origins,
+    held: &[Held],
+    key: Key,
+) -> Vec<Row> {
+    let mut by_label: BTreeMap<Label, (u64, u64, usize)> = BTreeMap::new();
+    for &Held { process, origin, bytes, blocks } in held {
+        let sum = by_label
+            .entry(namer.label(Of { process, origins: origins(process) }, origin, key))
+            .or_insert((0, 0, process));
+        (sum.0, sum.1) = (sum.0.saturating_add(bytes), sum.1 + blocks);
+    }
+    let mut rows: Vec<_> = by_label
+        .into_iter()
+        .map(|(label, (bytes, blocks, process))| Row { label, bytes, blocks, process })
+        .collect();
+    rows.sort_by_key(|row| std::cmp::Reverse(row.bytes));
+    rows
+}
+
+/// The first `limit`, or with 0 all.
+pub fn limited<T>(rows: &[T], limit: usize) -> &[T] {
+    if limit == 0 { rows } else { &rows[..rows.len().min(limit)] }
+}
+
+/// A label as text shows it, with paths under the working folder made short.
+pub fn shown_name(label: &Label) -> String {
+    let here = std::env::current_dir().ok().filter(|here| here.parent().is_some());
+    let name = here.map_or(label.name.clone(), |here| {
+        let prefix = format!("{}/", here.display());
+        label.name.strip_prefix(&prefix).unwrap_or(&label.name).replace(&format!("({prefix}"), "(")
+    });
+    if label.is_inherited { format!("in a thread started at {name}") } else { name }
+}
+
+pub fn share(bytes: u64, total_bytes: u64) -> String {
+    format!("{:.0}%", 100.0 * bytes as f64 / total_bytes.max(1) as f64)
+}
+
+impl Row {
+    pub fn to_json(&self) -> Value {
+        json!({"name": self.label.name, "bytes": self.bytes, "count": self.blocks, "inherited": self.label.is_inherited})
+    }
+
+    /// The name, and the source text if there is any.
+    pub fn described(&self, namer: &mut Namer) -> String {
+        let source = namer
+            .source_text(self.process, &self.label)
+            .map(|text| format!("   {}", shortened(&text, 64)));
+        format!("{}{}", shown_name(&self.label), source.unwrap_or_default())
+    }
+
+    /// Size, share and blocks.
+    pub fn figures(&self, total_bytes: u64) -> [String; 3] {
+        [units::bytes(self.bytes), share(self.bytes, total_bytes), units::count(self.blocks)]
+    }
+}

@@ -1,0 +1,111 @@
+//! The out-of-memory verdict, in words.
+
+use super::Summary;
+use crate::analysis::{Cause, OutOfMemory};
+use crate::names::{Key, Namer, Of};
+use crate::run::Ended;
+use crate::units::{self, bytes};
+use crate::views::rows::Row;
+
+const SIGKILL: u8 = 9;
+
+impl Summary<'_> {
+    /// A headline and its explanation, if the run ran out of memory or may have.
+    pub fn verdict(&self, namer: &mut Namer) -> Option<(String, Vec<String>)> {
+        self.out_of_memory()
+            .map(|found| self.explain_failure(&found, namer))
+            .or_else(|| self.explain_kill())
+    }
+
+    fn explain_failure(&self, found: &OutOfMemory, namer: &mut Namer) -> (String, Vec<String>) {
+        let (failure, process) = (found.failure, &self.run.processes[found.process]);
+        let who = match process.rank() {
+            _ if self.replayed.outcomes.len() == 1 => String::new(),
+            Some(rank) => format!(" in rank {rank}"),
+            None => format!(" in {}", process.label()),
+        };
+        let (device, time, asked) =
+            (&found.account.device, units::time(failure.time_ns), bytes(failure.bytes));
+        let headline =
+            format!("Out of memory on {device}{who} at {time}: a request for {asked} failed");
+
+        let label = namer.label(
+            Of { process: found.process, origins: self.replayed.origins(found.process) },
+            failure.origin,
+            Key::Line,
+        );
+        let mut lines = vec![format!(
+            "asked by {}",
+            Row { label, bytes: 0, blocks: 0, process: found.process }.described(namer)
+        )];
+        let capacity = found
+            .capacity_bytes
+            .map(|capacity| format!(", of the device's {}", bytes(capacity)))
+            .unwrap_or_default();
+        lines.push(match found.cached_bytes() {
+            Some(cached) => {
+                let other = bytes(failure.driver_bytes.saturating_sub(failure.held_bytes + cached));
+                format!(
+                    "held then: {} in tensors, {} cached but unused, {other} other{capacity}",
+                    bytes(failure.held_bytes),
+                    bytes(cached)
+                )
+            }
+            None => format!(
+                "held then: {} in {}{capacity}",
+                bytes(failure.held_bytes),
+                found.account.layer_name
+            ),
+        });
+        lines.extend(found.cause().map(|cause| format!("cause: {}", advice(cause, found))));
+        if process.ended() == Ended::Exit(0) {
+            lines.push("the program went on, and exited normally".into());
+        }
+        lines.push("`memhook top --at oom` shows who held it".into());
+        (headline, lines)
+    }
+
+    /// No call fails when the kernel ends a process for its memory, so this rests on samples.
+    fn explain_kill(&self) -> Option<(String, Vec<String>)> {
+        let mut processes =
+            self.replayed.outcomes.keys().map(|&process| &self.run.processes[process]);
+        let killed = processes
+            .find(|process| matches!(process.ended(), Ended::CutOff(None | Some(SIGKILL))))?;
+        let fullest =
+            &self.sampled.hosts.iter().find(|sampled| sampled.host == killed.host)?.fullest;
+        let (rss, limit) = fullest
+            .rss_bytes
+            .zip(fullest.cgroup_limit_bytes)
+            .filter(|(rss, limit)| *rss >= limit / 10 * 8)?;
+        let headline = format!(
+            "Probably out of host memory: {} was killed near its cgroup's limit",
+            killed.label()
+        );
+        let sampled =
+            format!("resident memory reached {} (sampled), of {}", bytes(rss), bytes(limit));
+        Some((
+            headline,
+            vec![sampled, "`memhook top --at oom --device cpu` shows who held it".into()],
+        ))
+    }
+
+    pub fn recovered_failures(&self) -> usize {
+        let failures = self.replayed.outcomes.values().flat_map(|outcome| &outcome.failures);
+        failures
+            .filter(|failure| failure.is_recovered && failure.time_ns >= self.request.from_ns)
+            .count()
+    }
+}
+
+fn advice(cause: Cause, found: &OutOfMemory) -> String {
+    match cause {
+        Cause::Fragmentation if found.account.layer == Some(memhook_format::record::Layer::Torch) => {
+            "fragmentation. The cache had room, but in no one piece; try PYTORCH_ALLOC_CONF=expandable_segments:True"
+        }
+        Cause::Fragmentation => "fragmentation. The cache had room, but in no one piece",
+        Cause::LargerThanDevice => "real use. The request alone is larger than the device",
+        Cause::RealUse => "real use. What was live left too little room",
+        Cause::NotByItsOwnBlocks => "real use, but not by these blocks alone: look for other processes on the device, or a limit on this one",
+    }
+    .into()
+}

@@ -1,0 +1,69 @@
+"""Fixtures of the end-to-end tests. `scripts/test` builds and installs what they need."""
+
+import json
+import resource
+import sys
+import sysconfig
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from harness import TESTS, Recorded, build_once, call, compile_program, preloaded
+
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory, worker_id):
+    """A folder that all of one run's workers share."""
+    base = tmp_path_factory.getbasetemp()
+    return base if worker_id == "master" else base.parent
+
+
+@pytest.fixture(scope="session")
+def simgpu(shared_folder):
+    """The simulated GPU: its folder, and the variables that make programs use it."""
+    site_packages = sysconfig.get_path("purelib")
+    script = TESTS / "simgpu" / "build.py"
+    folder = build_once(
+        shared_folder / "simgpu",
+        lambda out: call([sys.executable, script, out, "--site-packages", site_packages]),
+    )
+    return SimpleNamespace(folder=folder, env=json.loads((folder / "env.json").read_text()))
+
+
+@pytest.fixture(scope="session")
+def program(shared_folder):
+    """Compiles a C or C++ file, named relative to tests/programs, and gives the binary."""
+
+    def build(source, *flags):
+        return compile_program(shared_folder, TESTS / "programs" / source, flags)
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def cuda_program(program, simgpu):
+    """As `program`, linked with the simulated GPU's libraries."""
+    folder = simgpu.folder
+
+    def build(source, *flags):
+        linking = ["-L", folder, f"-Wl,-rpath,{folder}", "-Wl,--as-needed", "-lcuda", "-lcudart"]
+        return program(source, "-I", folder / "include", *flags, *linking)
+
+    return build
+
+
+@pytest.fixture
+def record(tmp_path):
+    """Runs a command under a bare preload, in the test's own folder."""
+    count = 0
+
+    def run(*command, env=None, status=0, **options):
+        nonlocal count
+        count += 1
+        log = Path(tmp_path, f"log{count}")
+        variables = preloaded(log) | (env or {})
+        return Recorded(log, call(command, env=variables, status=status, cwd=tmp_path, **options))
+
+    return run
