@@ -45,6 +45,13 @@ fn contains_any(path: &str, parts: &[impl AsRef<str>]) -> bool {
     parts.iter().any(|part| path.contains(part.as_ref()))
 }
 
+/// Build systems and overlays reach installed packages through trees of links.
+fn is_in_package(path: &str) -> bool {
+    let target = || std::fs::canonicalize(Some(path).filter(|path| path.starts_with('/'))?).ok();
+    contains_any(path, PACKAGE_FOLDERS)
+        || target().is_some_and(|target| contains_any(&target.to_string_lossy(), PACKAGE_FOLDERS))
+}
+
 impl OwnCode {
     fn overridden(&self, path: &str) -> Option<bool> {
         if contains_any(path, &self.exclude) {
@@ -74,10 +81,7 @@ impl OwnCode {
                 && SYSTEM_LIBRARY_FOLDERS.iter().any(|folder| path.starts_with(folder));
             let is_known =
                 libraries::is_conduit(file_name) || libraries::product(file_name).is_some();
-            !(path.is_empty()
-                || is_known
-                || is_system_library
-                || contains_any(path, PACKAGE_FOLDERS))
+            !(path.is_empty() || is_known || is_system_library || is_in_package(path))
         })
     }
 
