@@ -11,6 +11,8 @@ pub const BUFFERED: &str = "MEMHOOK_BUFFERED";
 pub const TREE: &str = "MEMHOOK_TREE";
 /// Set for children: start-up complaints were already printed.
 pub const WARNED: &str = "MEMHOOK_WARNED";
+/// Set by `memhook doctor` for its child, the one reader that is to be recorded.
+pub const RECORD_READER: &str = "MEMHOOK_RECORD_READER";
 
 pub const DEFAULT_PARENT_FOLDER: &str = "memhook-logs";
 /// A binary that holds an ELF note with this name is the reader, and is never recorded.

@@ -44,7 +44,8 @@ impl Config {
     fn read() -> Option<Self> {
         let (heap_hidden, rival_realloc) = elf::with_all(|modules| {
             let earlier = &modules[..modules.iter().position(elf::Module::is_own)?];
-            let is_reader = modules[0].note(settings::READER_NOTE_NAME, 1).is_some();
+            let is_reader = modules[0].note(settings::READER_NOTE_NAME, 1).is_some()
+                && environ::get(settings::RECORD_READER).is_none();
             let is_late = earlier.iter().any(|module| module.answers_to(c"libc.so.6"));
             let rival = earlier.iter().find(|module| module.symbol(c"malloc").is_some());
             let rival_realloc = earlier.iter().find_map(|module| module.symbol(c"realloc"));

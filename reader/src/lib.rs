@@ -4,6 +4,7 @@
 
 pub mod analysis;
 mod commands;
+mod doctor;
 mod export;
 mod import;
 pub mod log;

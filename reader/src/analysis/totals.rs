@@ -11,6 +11,7 @@ pub struct Figures {
     pub peak_time_ns: u64,
     pub end_bytes: u64,
     pub reserved_peak_bytes: Option<u64>,
+    reserved_at_peak_bytes: u64,
     /// The part of the peak that is an estimate.
     pub estimated_bytes: u64,
     pub allocations: u64,
@@ -51,6 +52,7 @@ impl Figures {
 
     fn mark_peak(&mut self, time_ns: u64) {
         (self.peak_bytes, self.peak_time_ns) = (self.total_bytes, time_ns);
+        self.reserved_at_peak_bytes = self.gauges[Gauge::Reserved as usize];
         self.estimated_bytes = self.gauges[Gauge::Estimated as usize];
     }
 
@@ -61,6 +63,10 @@ impl Figures {
                 *level = level.wrapping_add_signed(change.delta_bytes);
                 if gauge == Gauge::Reserved {
                     self.reserved_peak_bytes = self.reserved_peak_bytes.max(Some(*level));
+                    // A reserve is reported just after the allocation that made it grow.
+                    if change.time_ns == self.peak_time_ns && change.delta_bytes > 0 {
+                        self.reserved_at_peak_bytes = *level;
+                    }
                 }
                 return;
             }
@@ -84,6 +90,11 @@ impl Figures {
             ..Self::default()
         };
         self.mark_peak(time_ns);
+    }
+
+    /// For a framework: what its allocator held at the peak, beyond the tensors.
+    pub fn cached_at_peak_bytes(&self) -> Option<u64> {
+        self.reserved_peak_bytes.and(self.reserved_at_peak_bytes.checked_sub(self.peak_bytes))
     }
 
     /// Weighted by time, over a stretch that covers all its changes.

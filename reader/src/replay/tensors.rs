@@ -4,7 +4,7 @@ use super::books::{Books, Charge};
 use super::change::{Gauge, Kind, LocalAccount};
 use crate::FastMap;
 use memhook_format::chunk::Malformed;
-use memhook_format::record::Place;
+use memhook_format::record::{Layer, Place};
 
 #[derive(Default)]
 pub struct Tensors {
@@ -37,6 +37,8 @@ impl Tensors {
     pub fn free(&mut self, books: &mut Books, named: LocalAccount, address: u64) {
         match self.live.remove(&(named, address)) {
             Some(charge) => books.release(Kind::Free, address, charge),
+            // TensorFlow frees tensors and other things through one function.
+            None if named == LocalAccount::on_host(Layer::Tensorflow) => {}
             None => books.unknown_free(self.likely_account(named)),
         }
     }

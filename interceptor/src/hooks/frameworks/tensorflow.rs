@@ -1,4 +1,5 @@
-//! TensorFlow. One tensor may pass through several of its allocators; the outermost counts.
+//! TensorFlow. A tensor comes from a BFC pool, or straight from its aligned allocation functions.
+//! A pool calls those too, for its own regions, so only the outermost hook counts.
 
 use super::{Framework, framework_hooks};
 use crate::hooks::routes::Routes;
@@ -12,22 +13,30 @@ use memhook_format::record::{Layer, MAX_TEXT_BYTES, Place, Record};
 use std::sync::atomic::AtomicBool;
 
 const LAYER: u64 = Layer::Tensorflow as u64;
+/// TensorFlow's other users of the aligned functions ask for less.
+const TENSOR_ALIGNMENT: usize = 64;
 
 pub(super) static FRAMEWORK: Framework = Framework {
     name: "TensorFlow",
     library_prefix: b"libtensorflow_framework.so",
     hooks: framework_hooks! {
-        "_ZN3tsl12BFCAllocator11AllocateRawEmmRKNS_20AllocationAttributesE" => allocate,
-        "_ZN3tsl12BFCAllocator13DeallocateRawEPv" => deallocate,
-        "_ZN10tensorflow15MklCPUAllocator11AllocateRawEmm" => allocate,
-        "_ZN10tensorflow15MklCPUAllocator13DeallocateRawEPv" => deallocate,
+        "_ZN3tsl12BFCAllocator11AllocateRawEmmRKNS_20AllocationAttributesE" => allocate_in_pool,
+        "_ZN3tsl12BFCAllocator13DeallocateRawEPv" => free_in_pool,
+        "_ZN3tsl4port11AlignedFreeEPv" => free_aligned,
+        "_ZN3tsl4port13AlignedMallocEmSt11align_val_t" => allocate_aligned,
+        "_ZN3tsl4port13AlignedMallocEmi" => allocate_aligned,
+        "_ZN3tsl4port10AlignedNewEmSt11align_val_t" => allocate_aligned,
+        "_ZN3tsl4port13AlignedDeleteEPvmSt11align_val_t" => free_aligned,
+        "_ZN3tsl4port16AlignedSizedFreeEPvmSt11align_val_t" => free_aligned,
+        "_ZN3tsl4port16AlignedSizedFreeEPvmm" => free_aligned,
     },
-    required: 2,
+    required: 3,
     is_checked: AtomicBool::new(false),
 };
 
 static ANNOTATION: Routes =
     Routes::new(c"_ZN3tsl8profiler27ScopedMemoryDebugAnnotation27ThreadMemoryDebugAnnotationEv");
+static BLOCK_SIZE: Routes = Routes::new(c"_ZNK3tsl12BFCAllocator13AllocatedSizeEPKv");
 
 /// The name of the node that this thread is running.
 fn node_name<'a>(caller: usize) -> Option<&'a [u8]> {
@@ -40,17 +49,22 @@ fn node_name<'a>(caller: usize) -> Option<&'a [u8]> {
     }
 }
 
-/// `AllocateRaw(this, alignment, bytes, ..)`
-fn allocate(call: Call, real: impl FnOnce() -> usize) -> usize {
+/// `size` gets the new address, and gives the bytes to record, if any.
+fn allocate(
+    call: Call,
+    real: impl FnOnce() -> usize,
+    place: Place,
+    size: impl FnOnce(usize) -> usize,
+) -> usize {
     let inside = Raised::new(&thread::state().is_in_framework);
-    let (address, bytes) = (real(), call.argument(2) as u64);
-    if inside.was_raised || bytes == 0 {
+    let address = real();
+    let bytes = if inside.was_raised { 0 } else { size(address) as u64 };
+    if bytes == 0 {
         return address;
     }
     let name = node_name(call.return_address());
     if let Some(mut lane) = recorder::enter(Scope::Other) {
-        let (place, stack) =
-            (Place::OfAddress.code(), stacks::capture_in_operator(&mut lane, name));
+        let (place, stack) = (place.code(), stacks::capture_in_operator(&mut lane, name));
         let event = match address as u64 {
             0 => Record::Failure { layer: LAYER, place, bytes, stack, api: &b"tensorflow"[..] },
             address => Record::TensorAlloc { layer: LAYER, place, address, bytes, stack },
@@ -60,18 +74,41 @@ fn allocate(call: Call, real: impl FnOnce() -> usize) -> usize {
     address
 }
 
-/// `DeallocateRaw(this, address)`
-fn deallocate(call: Call, real: impl FnOnce() -> usize) -> usize {
-    let (inside, address) =
-        (Raised::new(&thread::state().is_in_framework), call.argument(1) as u64);
-    if !inside.was_raised
-        && address != 0
-        && let Some(mut lane) = recorder::enter(Scope::Other)
-    {
-        lane.write(
-            Timing::Exact,
-            &Record::TensorFree { layer: LAYER, place: Place::OfAddress.code(), address },
-        );
+fn free(real: impl FnOnce() -> usize, place: Place, address: usize) -> usize {
+    let inside = Raised::new(&thread::state().is_in_framework);
+    if !inside.was_raised && address != 0 && address.is_multiple_of(TENSOR_ALIGNMENT) {
+        recorder::write(&Record::TensorFree {
+            layer: LAYER,
+            place: place.code(),
+            address: address as u64,
+        });
     }
     real()
+}
+
+/// `(this, alignment, bytes, attributes)`
+fn allocate_in_pool(call: Call, real: impl FnOnce() -> usize) -> usize {
+    allocate(call, real, Place::OfAddress, |address| {
+        let function = BLOCK_SIZE.for_caller(call.return_address()).filter(|_| address != 0);
+        // SAFETY: a method of the same pool, and a block that it has just given out.
+        function.map_or(call.argument(2), |function| unsafe {
+            invoke(function, [call.argument(0), address])
+        })
+    })
+}
+
+/// `(this, address)`
+fn free_in_pool(call: Call, real: impl FnOnce() -> usize) -> usize {
+    free(real, Place::OfAddress, call.argument(1))
+}
+
+/// `(bytes, alignment)`
+fn allocate_aligned(call: Call, real: impl FnOnce() -> usize) -> usize {
+    let is_tensor = call.argument(1) as u32 as usize >= TENSOR_ALIGNMENT;
+    allocate(call, real, Place::Host, |_| if is_tensor { call.argument(0) } else { 0 })
+}
+
+/// `(address, ..)`. Not all of these are tensors: the reader passes over those that it does not know.
+fn free_aligned(call: Call, real: impl FnOnce() -> usize) -> usize {
+    free(real, Place::Host, call.argument(0))
 }

@@ -33,6 +33,7 @@ impl Summary<'_> {
             "mean_bytes": mean_bytes,
             "end_bytes": figures.end_bytes,
             "reserved_peak_bytes": figures.reserved_peak_bytes,
+            "cached_at_peak_bytes": figures.cached_at_peak_bytes().filter(|_| account.is_framework()),
             "estimated_bytes": figures.estimated_bytes,
             "allocations": figures.allocations,
             "frees": figures.frees,

@@ -66,7 +66,11 @@ impl Summary<'_> {
         writeln!(
             out,
             "\n{}",
-            style.heading(&format!("cuda:{}{about} at its peak", device.ordinal))
+            style.heading(&format!(
+                "cuda:{}{about} at its driver peak ({})",
+                device.ordinal,
+                units::time(split.time_ns)
+            ))
         )?;
         let mut table = Table::new("lrl");
         let has_tensors = split.tensor_bytes + split.cached_bytes() > 0;

@@ -145,11 +145,17 @@ impl Summary<'_> {
         for Entry { account, figures, .. } in entries.iter().take(MAX_ACCOUNT_ROWS) {
             let label = account.label(self.run);
             let holder = if account.is_framework() { "the framework" } else { "pools" };
-            remarks.extend(
-                figures.reserved_peak_bytes.map(|reserved| {
-                    format!("{label}: {holder} reserved at most {}", bytes(reserved))
-                }),
-            );
+            remarks.extend(figures.reserved_peak_bytes.map(|reserved| {
+                let unused = figures.cached_at_peak_bytes().filter(|_| account.is_framework());
+                let unused = unused.map(|unused| {
+                    format!("; at the peak above, {} was cached but unused", bytes(unused))
+                });
+                format!(
+                    "{label}: {holder} reserved at most {}{}",
+                    bytes(reserved),
+                    unused.unwrap_or_default()
+                )
+            }));
             if figures.estimated_bytes > 0 {
                 remarks.push(format!(
                     "{label}: {} of the peak is arrays, whose size is an estimate",
