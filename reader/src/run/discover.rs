@@ -86,7 +86,13 @@ pub fn open(path: &Path) -> Result<Found> {
 }
 
 fn open_file(path: &Path) -> Result<Found> {
-    unpack(LogIndex::open(Storage::File(path.into())).with_context(|| path.display().to_string())?)
+    let name = || path.display().to_string();
+    match LogIndex::open(Storage::File(path.into())) {
+        Err(LogError::Foreign) => {
+            Ok(Found { logs: crate::import::open(path).with_context(name)?, warnings: Vec::new() })
+        }
+        log => unpack(log.with_context(name)?),
+    }
 }
 
 /// A pack gives its members too.
