@@ -16,8 +16,10 @@ CASES = ["cxx_new_delete.cpp", "cross_thread_free.c", "fork_threads.c", "realloc
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("allocator", ALLOCATORS)
 def test_the_peak_is_the_same_above_another_allocator(allocator, case, record, program):
+    # mimalloc aborts where a `new` should throw.
+    flags = ["-DWITHOUT_FAILURES"] if "mimalloc" in allocator else []
     preloads = f"{LIBRARY}:{(SYSTEM / allocator).resolve(strict=True)}"
-    run = record(program(TESTS / "hosts" / case), env={"LD_PRELOAD": preloads})
+    run = record(program(TESTS / "hosts" / case, *flags), env={"LD_PRELOAD": preloads})
     summary = run.summary()
     heap = account(summary["processes"][0], "cpu", "heap")
     assert 64 * MIB <= heap["peak_bytes"] <= 65 * MIB and heap["anomalies"] == 0

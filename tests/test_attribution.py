@@ -71,7 +71,7 @@ def test_only_what_keeps_growing_is_a_leak(record, program):
 def test_python_frames(python, record):
     script = PROGRAMS / "frames.py"
     run = record(python, script)
-    rows = {row["name"]: row for row in run.top("line")}
+    rows = {row["name"]: row for row in reversed(run.top("line"))}
     for marker, size in (
         ("# generator", 11),
         ("# constructor", 12),

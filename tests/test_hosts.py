@@ -1,4 +1,4 @@
-"""Ordinary programs, of the kinds that profilers break, behave as without us and give their peak."""
+"""Ordinary programs, of the kinds that profilers break, are unharmed and give their peak."""
 
 import signal
 import sys
@@ -59,8 +59,10 @@ def test_host_is_unharmed_and_its_peak_is_right(source, mode, program, record, t
     assert run.result.stdout == bare.stdout == f"{source.stem} ok\n"
 
     processes = run.summary()["processes"]
-    if mode == "buffered" and status < 0:
-        assert not processes[0]["complete"]
+    killed = [process for process in processes if process["ended"] == "cut_off"]
+    assert killed or status >= 0
+    if mode == "buffered" and killed:
+        assert not any(process["complete"] for process in killed)
     elif source.stem not in WITHOUT_PEAK:
         layer, least = PEAKS.get(source.stem, ("heap", 64 * MIB))
         slack = 16 * MIB if source.suffix == ".py" else MIB

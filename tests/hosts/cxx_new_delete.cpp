@@ -15,6 +15,9 @@ int main() {
         operator delete(c, 16 * MIB, align);
         operator delete[](d, align);
     }
+#ifdef WITHOUT_FAILURES
+    return 0;
+#endif
     volatile size_t huge = SIZE_MAX / 4;
     CHECK(!operator new(huge, std::nothrow));
     std::set_new_handler([] {

@@ -1,4 +1,4 @@
-"""Has two children, one after the other, hold 40 MiB each, by the start method that is asked for."""
+"""Has two children in turn hold 40 MiB each, by the start method that is asked for."""
 
 import multiprocessing
 import os

@@ -1,4 +1,4 @@
-"""Generates the C that completes each library: twins, refusals and tables, from NVIDIA's headers."""
+"""Generates, from NVIDIA's headers, the twins, refusals and tables of each library."""
 
 import re
 from collections import defaultdict

@@ -95,6 +95,9 @@ pub(super) fn allocate(api: HeapApi, bytes: usize, real: impl FnOnce() -> usize)
         return real();
     }
     let address = in_allocator(real);
+    if MODE.load(Relaxed) == GUARDED {
+        thread::state().last_block.set(address);
+    }
     if address == 0 {
         if bytes != 0 && process::errno() == libc::ENOMEM {
             record_failure(Layer::Heap, api.name(), bytes);

@@ -26,7 +26,7 @@ static HAS_RESERVATIONS: AtomicBool = AtomicBool::new(false);
 
 /// False inside another hooked call, which counts the memory itself.
 fn is_programs_own() -> bool {
-    heap::is_recorded() && !thread::state().is_in_cuda.get()
+    heap::is_recorded() && !thread::state().is_in_hooked_call.get()
 }
 
 /// Whoever unmaps a counted range ends it, so this also holds inside other hooked calls.

@@ -7,6 +7,7 @@
 use super::heap;
 use super::next::Next;
 use crate::raw::elf;
+use crate::raw::thread::{self, Raised};
 use memhook_format::record::HeapApi;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
@@ -35,10 +36,20 @@ impl Operator {
 fn new(operator: &Operator, arguments: [usize; 3]) -> usize {
     // SAFETY: the arguments of the hook of the same name.
     let real = || unsafe { operator.next.call(arguments) };
-    if operator.bypasses_malloc() {
-        heap::allocate(HeapApi::New, arguments[0], real)
+    if !operator.bypasses_malloc() {
+        return real();
+    }
+    // A failing `new` runs the program's handler and allocates an exception. Those calls of malloc
+    // count, so nothing hides them, and the operator may turn out to have used malloc itself.
+    let state = thread::state();
+    let inside = Raised::new(&state.is_in_hooked_call);
+    state.last_block.set(0);
+    let address = real();
+    drop(inside);
+    if address == state.last_block.get() && address != 0 {
+        address
     } else {
-        real()
+        heap::allocate(HeapApi::New, arguments[0], || address)
     }
 }
 

@@ -12,8 +12,10 @@ pub struct ThreadState {
     pub serial: Cell<u64>,
     /// The next allocator is running, so what it allocates and maps is already counted.
     pub is_in_allocator: Cell<bool>,
-    /// A hooked CUDA call is running, so what it maps is already counted.
-    pub is_in_cuda: Cell<bool>,
+    /// What malloc last gave this thread, above an allocator other than glibc's.
+    pub last_block: Cell<usize>,
+    /// A hooked CUDA call or `operator new` is running, so what it maps is already counted.
+    pub is_in_hooked_call: Cell<bool>,
     /// A hook further in has dealt with the running CUDA or framework call.
     pub was_handled: Cell<bool>,
     /// A framework's allocator is running, which may pass one tensor through several hooks.

@@ -1,5 +1,6 @@
 //! From an origin to the name under which the user knows it.
 
+mod digest;
 mod elf_file;
 mod libraries;
 mod ownership;
@@ -105,6 +106,9 @@ pub struct Of<'a> {
 struct Known {
     modules: Vec<Placed>,
     is_own_code: Vec<bool>,
+    digests: Vec<digest::Digest>,
+    /// By file: each has many functions.
+    is_own_file: FastMap<String, bool>,
     own_frames: FastMap<u32, Option<Frame>>,
 }
 
@@ -146,13 +150,16 @@ impl<'a> Namer<'a> {
         for code in &of.origins.codes.values()[known.is_own_code.len()..] {
             let is_run_from_string =
                 self.run.processes[of.process].info.command.iter().any(|word| word == "-c");
-            known.is_own_code.push(self.own.has_python_file(&code.file, is_run_from_string));
+            let is_own = || self.own.has_python_file(&code.file, is_run_from_string);
+            known.is_own_code.push(*known.is_own_file.entry_ref(&code.file).or_insert_with(is_own));
         }
+        digest::extend(&mut known.digests, of.origins, &known.modules, &known.is_own_code);
         Reader {
             origins: of.origins,
             own: &self.own,
             modules: &known.modules,
             is_own_code: &known.is_own_code,
+            digests: &known.digests,
             own_frames: &mut known.own_frames,
         }
     }
@@ -196,7 +203,7 @@ impl<'a> Namer<'a> {
     /// Outermost first, without the interpreter's own.
     pub fn frames(&mut self, of: Of, stack: u32) -> Vec<Frame> {
         let reader = self.reader(of);
-        let raw = reader.raw(stack);
+        let raw = reader.raw(stack).woven();
         let is_shown = |frame: &&RawFrame| {
             !(raw.has_python
                 && matches!(frame, RawFrame::Native { placed, .. } if placed.is_interpreter))
@@ -221,11 +228,7 @@ impl<'a> Namer<'a> {
 
     /// Whether Python was importing a module that is not the user's.
     pub fn is_import(&mut self, of: Of, origin: u32) -> bool {
-        let reader = self.reader(of);
-        let codes = reader.python_codes(of.origins.origins.get(origin).stack);
-        codes
-            .take_while(|&code| !reader.is_own_code[code as usize])
-            .any(|code| of.origins.codes.get(code).file.starts_with("<frozen importlib"))
+        self.reader(of).digests[of.origins.origins.get(origin).stack as usize].is_import
     }
 
     pub fn source_text(&mut self, process: usize, label: &Label) -> Option<String> {

@@ -1,5 +1,6 @@
 //! Picks, from the stacks of one process, the frame that each kind of label is about.
 
+use super::digest::Digest;
 use super::stack::{Placed, RawFrame, RawStack};
 use super::{Frame, Key, Label, NO_STACK, OwnCode, libraries};
 use crate::FastMap;
@@ -11,6 +12,7 @@ pub struct Reader<'a> {
     pub own: &'a OwnCode,
     pub modules: &'a [Placed],
     pub is_own_code: &'a [bool],
+    pub digests: &'a [Digest],
     pub own_frames: &'a mut FastMap<u32, Option<Frame>>,
 }
 
@@ -19,18 +21,11 @@ impl<'a> Reader<'a> {
         RawStack::read(self.origins, self.modules, stack)
     }
 
-    /// Innermost first.
-    pub fn python_codes(&self, stack: u32) -> impl Iterator<Item = u32> + use<'a> {
-        let stacks = &self.origins.stacks;
-        let inner = move |node: &&StackNode| match **node {
-            StackNode::Python { parent: next, .. }
-            | StackNode::Operator { parent: next, .. }
-            | StackNode::Joined { python: next, .. } => Some(stacks.get(next)),
-            _ => None,
+    fn python_frame(&self, node: u32) -> Option<Frame> {
+        let StackNode::Python { code, line, .. } = *self.origins.stacks.get(node) else {
+            return None;
         };
-        std::iter::successors(Some(stacks.get(stack)), inner).filter_map(|node| {
-            if let StackNode::Python { code, .. } = *node { Some(code) } else { None }
-        })
+        self.named(RawFrame::Python { code, line }).pop()
     }
 
     /// Inlined functions first.
@@ -67,6 +62,10 @@ impl<'a> Reader<'a> {
     }
 
     fn own_frame(&mut self, stack: u32) -> Option<Frame> {
+        let digest = self.digests[stack as usize];
+        if !digest.may_have_own_native {
+            return self.python_frame(digest.own_python);
+        }
         if let Some(known) = self.own_frames.get(&stack) {
             return known.clone();
         }
@@ -76,6 +75,7 @@ impl<'a> Reader<'a> {
         };
         let found = self
             .raw(stack)
+            .woven()
             .frames
             .into_iter()
             .filter(may_be_own)
@@ -96,14 +96,16 @@ impl<'a> Reader<'a> {
 
     /// The innermost frame that says something: Python's if there is one, else not the C library's.
     fn library_frame(&self, stack: u32) -> Option<Frame> {
+        if let Some(python) = self.python_frame(self.digests[stack as usize].python) {
+            return Some(python);
+        }
         let frames = self.raw(stack).frames;
-        let python = frames.iter().find(|frame| matches!(frame, RawFrame::Python { .. }));
         let asker = || {
             frames.iter().find(
                 |frame| matches!(frame, RawFrame::Native { placed, .. } if !placed.is_conduit),
             )
         };
-        self.named(*python.or_else(asker).or(frames.first())?).into_iter().next()
+        self.named(*asker().or(frames.first())?).into_iter().next()
     }
 
     pub fn place(&mut self, stack: u32, lineage: u32, key: Key) -> Label {

@@ -20,8 +20,10 @@ pub enum RawFrame<'a> {
 
 #[derive(Default)]
 pub struct RawStack<'a> {
-    /// Innermost first. The interpreter's own are among them.
+    /// Innermost first. Until the stack is `woven`, only the native ones.
     pub frames: Vec<RawFrame<'a>>,
+    /// Each native call of the interpreter runs one group.
+    python_groups: Vec<Vec<RawFrame<'a>>>,
     pub has_python: bool,
     pub is_cut: bool,
     /// An id in `Origins::names`.
@@ -69,14 +71,15 @@ impl<'a> RawStack<'a> {
         }
         python_groups.retain(|group| !group.is_empty());
         stack.has_python = !python_groups.is_empty();
-        if stack.has_python {
-            stack.weave(python_groups);
-        }
-        stack
+        Self { python_groups, ..stack }
     }
 
-    /// Each native call of the interpreter runs one group of Python frames.
-    fn weave(&mut self, groups: Vec<Vec<RawFrame<'a>>>) {
+    /// Puts the Python frames among the native ones.
+    pub fn woven(mut self) -> Self {
+        let groups = std::mem::take(&mut self.python_groups);
+        if groups.is_empty() {
+            return self;
+        }
         let positions = |is_wanted: fn(&RawFrame) -> bool| {
             self.frames
                 .iter()
@@ -98,6 +101,7 @@ impl<'a> RawStack<'a> {
             };
             self.frames.splice(places[place]..places[place], group);
         }
+        self
     }
 }
 

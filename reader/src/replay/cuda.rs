@@ -99,7 +99,10 @@ impl Cuda {
                 return Ok(());
             };
             if old.references > 0 {
-                books.anomaly(account);
+                // An import can end unseen, with its context or its exporter.
+                if old.charge.is_some() {
+                    books.anomaly(account);
+                }
                 self.remove(books, id);
             }
         }

@@ -18,9 +18,6 @@ struct Shape {
 
 impl Shape {
     fn estimated_bytes(&self) -> usize {
-        if self.flags & SPARSE_OR_DEFERRED != 0 {
-            return 0;
-        }
         let [width, height, depth] = self.extent;
         let is_layered = self.flags & LAYERED_OR_CUBEMAP != 0;
         let longest = width.max(height).max(if is_layered { 1 } else { depth }).max(1);
@@ -53,7 +50,13 @@ fn driver_element_bits([format, channels]: [u32; 2]) -> usize {
 }
 
 fn record(call: &CudaCall, forwarded: Forwarded, shape: impl FnOnce() -> Shape) -> usize {
-    let block = || memory::in_context(call, CudaMemory::Array, shape().estimated_bytes());
+    let block = || match shape() {
+        // Its memory comes from handles, which are charged.
+        shape if shape.flags & SPARSE_OR_DEFERRED != 0 => {
+            memory::in_context(call, CudaMemory::ImportedArray, 0)
+        }
+        shape => memory::in_context(call, CudaMemory::Array, shape.estimated_bytes()),
+    };
     memory::record(call, forwarded, call.output(forwarded), block)
 }
 

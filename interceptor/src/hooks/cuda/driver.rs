@@ -77,7 +77,7 @@ impl Query {
 /// # Safety
 /// `function` must accept `arguments`.
 unsafe fn call_quietly<const N: usize>(function: usize, arguments: [usize; N]) -> Option<()> {
-    let (_inside, errno) = (Raised::new(&thread::state().is_in_cuda), process::errno());
+    let (_inside, errno) = (Raised::new(&thread::state().is_in_hooked_call), process::errno());
     // SAFETY: the caller's promise.
     let status = unsafe { invoke(function, arguments) } as u32 as usize;
     process::set_errno(errno);

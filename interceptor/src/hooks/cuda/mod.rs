@@ -165,7 +165,7 @@ impl CudaCall {
     }
 
     fn pass_with_structure(&self, words: usize) -> usize {
-        let _inside = Raised::new(&thread::state().is_in_cuda);
+        let _inside = Raised::new(&thread::state().is_in_hooked_call);
         // SAFETY: the real function of this hook's name. It returns 32 bits.
         unsafe { self.call.forward(self.real, words) as u32 as usize }
     }

@@ -1,0 +1,202 @@
+"""Measures memhook against its peers, in turns, and prints medians. `scripts/bench` runs this."""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from pathlib import Path
+
+from harness import KIB, MEMHOOK, MIB, TESTS, account, call, memhook_json, preloaded
+
+WORKLOADS = TESTS / "workloads"
+MEMRAY = [sys.executable, "-m", "memray", "run", "-q", "--native", "-o", "out/peer"]
+HEAPTRACK = ["heaptrack", "-o", "out/peer"]
+LOG = Path("out/log")
+
+
+def measure(command, variables=None, keeps_output=False):
+    """Wall and CPU seconds, peak RSS and the bytes written under out/, of one run."""
+    if not keeps_output:
+        shutil.rmtree("out", ignore_errors=True)
+        os.mkdir("out")
+    with tempfile.TemporaryFile() as printed:
+        start = time.perf_counter()
+        child = subprocess.Popen(
+            command, env=os.environ | (variables or {}), stdout=printed, stderr=subprocess.DEVNULL
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+        wall = time.perf_counter() - start
+        assert status == 0, command
+        printed.seek(0)
+        text = printed.read()
+    files = [path.stat() for path in Path("out").rglob("*") if path.is_file()]
+    return {
+        "wall": wall,
+        "cpu": usage.ru_utime + usage.ru_stime,
+        "rss": usage.ru_maxrss * KIB,
+        "log": sum(file.st_size for file in files),
+        "printed": text,
+    }
+
+
+def medians(rounds, *contenders):
+    """Runs the contenders in turn, so that a change in the machine's speed hits them all."""
+    results = [[contender() for contender in contenders] for _ in range(rounds)]
+    fields = ("wall", "cpu", "rss", "log")
+    return [
+        {field: statistics.median(run[field] for run in runs) for field in fields}
+        for runs in zip(*results)
+    ]
+
+
+def recorded(command, variables=None):
+    return measure(command, (variables or {}) | preloaded(LOG.absolute()))
+
+
+def check_log():
+    """The last log is complete and holds its stacks. Gives its number of allocations."""
+    summary = memhook_json("summary", LOG)
+    assert all(process["complete"] for process in summary["processes"]), summary["warnings"]
+    names = [row["name"] for row in memhook_json("top", LOG, "--by", "stack")["rows"]]
+    assert names and all(";" in name and not name.startswith("(") for name in names[:3]), names
+    return sum(found["allocations"] for found in summary["accounts"])
+
+
+def compare(name, rounds, command, peer_command, variables=None, times_itself=False):
+    def timed(run):
+        return run | {"wall": float(run["printed"])} if times_itself else run
+
+    bare, peer, ours = medians(
+        rounds,
+        lambda: timed(measure(command, variables)),
+        lambda: timed(measure(peer_command, variables)),
+        lambda: timed(recorded(command, variables)),
+    )
+    allocations = check_log()
+    added = ours["wall"] - bare["wall"]
+    less = f"{(peer['wall'] - bare['wall']) / added:.1f}x" if added > 0 else "beyond measuring"
+    print(f"{name}: bare {bare['wall']:.2f} s; memhook adds less than the peer by {less}")
+    for label, run in (("memhook", ours), ("peer", peer)):
+        ratios = ", ".join(
+            f"{field} {run[field] / bare[field]:.2f}x" for field in ("wall", "cpu", "rss")
+        )
+        print(
+            f"  {label:8}{run['wall']:6.2f} s; of bare: {ratios}; log {run['log'] / allocations:.1f} B per allocation",
+            flush=True,
+        )
+
+
+def summarise():
+    return measure([MEMHOOK, "summary", LOG], keeps_output=True)
+
+
+def churn(rounds):
+    for threads in ("1", "2"):
+        command = ["./churn", threads, "5000000"]
+        compare(f"churn {threads}", rounds, command, HEAPTRACK + command)
+
+
+def objects(rounds):
+    script = WORKLOADS / "objects.py"
+    compare(
+        "objects.py",
+        rounds,
+        [sys.executable, script],
+        [*MEMRAY, script],
+        {"PYTHONMALLOC": "malloc"},
+    )
+
+
+def infer(rounds):
+    script = WORKLOADS / "infer.py"
+    measure([sys.executable, script])
+    compare(
+        "infer.py", rounds, [sys.executable, script], [*MEMRAY, script], {"HF_HUB_OFFLINE": "1"}
+    )
+    (reading,) = medians(rounds, summarise)
+    print(f"  summary: {reading['wall']:.2f} s, {reading['rss'] / MIB:.0f} MiB")
+
+
+def tensors(rounds):
+    call(
+        [
+            sys.executable,
+            TESTS / "simgpu/build.py",
+            "gpu",
+            "--site-packages",
+            sysconfig.get_path("purelib"),
+        ]
+    )
+    variables = json.loads(Path("gpu/env.json").read_text()) | {"MEMHOOK_HOST": "0"}
+    command = [sys.executable, WORKLOADS / "tensors.py"]
+    compare(
+        "tensors.py, simulated GPU",
+        rounds,
+        command,
+        [*command, "history"],
+        variables,
+        times_itself=True,
+    )
+
+
+def modes(rounds):
+    command = ["./churn", "1", "5000000"]
+    bare, no_stacks, no_host = medians(
+        3 * rounds,
+        lambda: measure(command),
+        lambda: recorded(command, {"MEMHOOK_STACKS": "none"}),
+        lambda: recorded(command, {"MEMHOOK_HOST": "0"}),
+    )
+    for name, run in (("MEMHOOK_STACKS=none", no_stacks), ("MEMHOOK_HOST=0", no_host)):
+        print(f"churn 1, {name}: adds {run['wall'] / bare['wall'] - 1:.0%}")
+    bare, ours = medians(
+        40 * rounds, lambda: measure(["/bin/true"]), lambda: recorded(["/bin/true"])
+    )
+    print(
+        f"/bin/true: adds {1000 * (ours['wall'] - bare['wall']):.2f} ms, leaves {ours['log'] / KIB:.1f} KiB"
+    )
+
+
+def reading(rounds):
+    measure([*HEAPTRACK, "./churn", "1", "5000000"])
+    (peer_log,) = Path("out").iterdir()
+    peer_log = peer_log.rename(peer_log.name)
+    recorded(["./churn", "1", "5000000"])
+    peer, ours = medians(
+        rounds, lambda: measure(["heaptrack_print", peer_log], keeps_output=True), summarise
+    )
+    print(
+        f"summary of churn 1: {ours['wall']:.2f} s, {peer['wall'] / ours['wall']:.1f}x faster than heaptrack_print"
+    )
+    recorded(["./churn", "1", "50000000"])
+    (longer,) = medians(rounds, summarise)
+    print(
+        f"ten times the events: {longer['wall'] / ours['wall']:.1f}x the time, {longer['rss'] / ours['rss']:.2f}x the memory"
+    )
+    recorded(["./live_blocks", "10000000"])
+    blocks = account(memhook_json("summary", LOG), "cpu", "heap")["allocations"]
+    print(f"10 million live blocks: {summarise()['rss'] / blocks:.0f} B each in the reader")
+
+
+def main():
+    rows = {row.__name__: row for row in (churn, objects, infer, tensors, modes, reading)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"of: {', '.join(rows)}")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        for name in ("churn", "live_blocks"):
+            call(["cc", "-O2", "-pthread", WORKLOADS / f"{name}.c", "-o", name])
+        for name in arguments.rows or rows:
+            rows[name](arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""Logs that a release wrote open, whole and with the same numbers, in every later one.
+
+Never change a folder under golden/ that has been released. For a new format version, add one:
+
+    python tests/test_golden.py tests/golden/v2
+"""
+
+import json
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import LIBRARY, MEMHOOK, PROGRAMS, TESTS, call, compile_program, memhook_json
+
+GOLDEN = sorted(path.parent for path in (TESTS / "golden").glob("*/*/expected.json"))
+
+
+def answers(folder):
+    """Views that need no binary, unless the log is a pack."""
+    keys = ["size", "api", "thread", "range"] + (["line", "stack"] if folder.name == "pack" else [])
+    tops = {key: memhook_json("top", folder, "--by", key, "--limit", 8) for key in keys}
+    return {"summary": memhook_json("summary", folder)} | tops
+
+
+def assert_holds(found, expected, where=""):
+    """Fields may be added, but none may change."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_holds(found[key], value, f"{where}.{key}")
+    elif isinstance(expected, list):
+        assert len(found) == len(expected), where
+        for index, value in enumerate(expected):
+            assert_holds(found[index], value, f"{where}[{index}]")
+    else:
+        assert found == expected, where
+
+
+def test_there_are_golden_logs():
+    assert len(GOLDEN) >= 6
+
+
+@pytest.mark.parametrize("folder", GOLDEN, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_a_golden_log_gives_its_numbers(folder):
+    assert_holds(answers(folder), json.loads((folder / "expected.json").read_text()))
+
+
+def write(version_folder, scratch):
+    """Records in namespaces of its own, so that the logs hold no name or path of the machine."""
+
+    def built(source, *flags):
+        binary = compile_program(scratch, source, (*flags, f"-ffile-prefix-map={TESTS}=."))
+        return f"./{binary.relative_to(scratch)}"
+
+    site_packages = sysconfig.get_path("purelib")
+    call(
+        [
+            sys.executable,
+            TESTS / "simgpu/build.py",
+            scratch / "gpu",
+            "--site-packages",
+            site_packages,
+        ]
+    )
+    call(["cp", LIBRARY, MEMHOOK, scratch])
+    cases = {
+        "threads": f"-- {built(PROGRAMS / 'soak.c')} 2 2 12000",
+        "killed": f"-- {built(TESTS / 'hosts/end_sigkill.c')}",
+        "buffered": f"--buffered -- {built(TESTS / 'hosts/fork_child_peak.c')}",
+        "mappings": f"-- {built(TESTS / 'hosts/mmap_remap_fixed.c')}",
+        "cuda": "--host 0 -- gpu/random_calls 1 400 runtime",
+        "pack": f"--sample-ms 50 -- {built(PROGRAMS / 'known_blocks.c')}",
+    }
+    lines = [
+        f"hostname golden; mount --bind {scratch} /mnt; cd /mnt",
+        "export LD_LIBRARY_PATH=/mnt/gpu",
+    ]
+    lines += [f"./memhook run -q -o logs/{name} {rest} || true" for name, rest in cases.items()]
+    lines += ["./memhook pack logs/pack -o pack.memhook; rm logs/pack/*; mv pack.memhook logs/pack"]
+    call(["unshare", "--map-root-user", "--uts", "--mount", "sh", "-ec", "\n".join(lines)])
+    call(["cp", "-rT", scratch / "logs", version_folder])
+    for folder in version_folder.iterdir():
+        (folder / "expected.json").write_text(json.dumps(answers(folder), indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        write(Path(sys.argv[1]).resolve(), Path(temporary))
