@@ -64,6 +64,13 @@ pub fn is_being_written(file: &File) -> bool {
     })
 }
 
+/// Waits for its turn. Where the file system has no locks, it goes on without one.
+pub fn lock_until_closed(file: &File) {
+    use std::os::fd::AsRawFd;
+    // SAFETY: plain numbers.
+    unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX) };
+}
+
 pub fn map(file: &File) -> std::io::Result<memmap2::Mmap> {
     // SAFETY: binaries are replaced, not changed in place, and we only parse the bytes.
     unsafe { memmap2::Mmap::map(file) }
