@@ -1,10 +1,113 @@
-use anyhow::{Result, bail};
+use super::reading::{self, Filters};
+use crate::analysis::Totals;
+use crate::model::dtype::Dtype;
+use crate::model::estimate::{Choices, Estimate, MAX_TOKENS};
+use crate::model::view::{Measured, View};
+use crate::model::{Model, save};
+use crate::replay::replay;
+use crate::run::Run;
+use crate::units;
+use crate::views::{Style, write_json};
+use anyhow::{Context, Result};
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 #[derive(clap::Args)]
-pub struct Arguments {}
+pub struct Arguments {
+    /// A Hugging Face name, a folder, a config.json, or a safetensors or GGUF file
+    #[arg(value_name = "NAME|PATH")]
+    name: Option<String>,
+    /// The same, as an option
+    #[arg(long, alias = "model_name", value_name = "NAME", conflicts_with = "name")]
+    model_name: Option<String>,
+    /// A branch, tag or commit on the hub [default: main]
+    #[arg(long)]
+    revision: Option<String>,
+    /// The weights' type, such as bf16, fp8 or int4 [default: the model's own]
+    #[arg(long, value_name = "TYPE", value_parser = Dtype::parse)]
+    dtype: Option<Dtype>,
+    /// The cache's type [default: --dtype]
+    #[arg(long, value_name = "TYPE", value_parser = Dtype::parse)]
+    kv_dtype: Option<Dtype>,
+    /// Tokens in each sequence, such as 4096 or 32k [default: the model's longest]
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    context: Option<u64>,
+    /// Sequences at once
+    #[arg(long, value_name = "N", value_parser = parse_count, default_value_t = 1)]
+    batch: u64,
+    /// Tokens that cross-attention reads [default: the encoder's fixed length, else --context]
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    source: Option<u64>,
+    /// Find the longest context and the largest batch for this much memory, such as 24GiB
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    fit: Option<u64>,
+    /// Set the estimate beside the peak of a recorded run
+    #[arg(long, value_name = "LOG")]
+    compare: Option<PathBuf>,
+    /// The device to compare with [default: the fullest GPU, else cpu]
+    #[arg(long, requires = "compare")]
+    device: Option<String>,
+    /// The layer to compare with, such as torch [default: driver or heap]
+    #[arg(long, requires = "compare")]
+    layer: Option<String>,
+    /// Merge the figures into a JSON file, under the model's name [default: data/model.json]
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "data/model.json")]
+    save: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
 
-pub fn run(_: Arguments, _: &mut dyn Write) -> Result<ExitCode> {
-    bail!("`memhook model` is not built yet")
+pub fn run(arguments: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
+    let Arguments { dtype, kv_dtype, batch, device, layer, .. } = arguments;
+    let name = arguments.name.or(arguments.model_name);
+    let name = name.context("name a model first, as in `memhook model Qwen/Qwen3-8B --save`")?;
+    let model = Model::open(&name, arguments.revision.as_deref())?;
+    model.warnings.iter().for_each(|warning| super::say(&format!("warning: {warning}")));
+
+    let (context_tokens, source_tokens) = (arguments.context, arguments.source);
+    let filters = Filters { device, layer, ..Filters::default() };
+    let view = View {
+        estimate: Estimate::new(
+            &model,
+            &Choices { dtype, kv_dtype, context_tokens, source_tokens, batch },
+        ),
+        budget_bytes: arguments.fit,
+        measured: arguments.compare.map(|log| measure(&log, &filters)).transpose()?,
+    };
+    if let Some(path) = &arguments.save {
+        save::merge(path, &model.name, view.saved_figures())?;
+        super::say(&format!("saved to {}", path.display()));
+    }
+    if arguments.json {
+        write_json(out, &view.to_json())?;
+    } else {
+        view.write_text(out, Style::of(&std::io::stdout()))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn measure(log: &Path, filters: &Filters) -> Result<Measured> {
+    let run = Run::open(Some(log))?;
+    let mut totals = Totals::new(0);
+    let replayed = replay(&run, &filters.request(&run)?, &mut totals);
+    let id = filters.accounts().choose(&run, &replayed, &totals)?;
+    reading::warn(&run, &replayed, &filters.namer(&run));
+    let account = &replayed.accounts.list[id];
+    Ok(Measured {
+        label: account.label(&run),
+        device: account.device.clone(),
+        layer: account.layer_name.clone(),
+        peak_bytes: totals.of(id).peak_bytes,
+    })
+}
+
+/// `32k` is 32,768, as model cards mean it.
+fn parse_count(text: &str) -> Result<u64, String> {
+    let is_whole = !text.contains('.') || text.ends_with(char::is_alphabetic);
+    let count = units::parse_size(text).ok().filter(|_| is_whole && !text.ends_with(['b', 'B']));
+    count
+        .filter(|count| (1..=MAX_TOKENS).contains(count))
+        .ok_or_else(|| "expected a count from 1 up, such as 4096 or 32k".into())
 }

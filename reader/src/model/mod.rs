@@ -1,1 +1,128 @@
-//! Sizes a model from its configuration and its headers.
+//! Sizes a model before it runs. `files` finds it, `config` and `weights` read it, `cache` and
+//! `parameters` count, `estimate` turns counts into bytes, and `view` and `save` give them out.
+
+mod cache;
+mod config;
+pub mod dtype;
+pub mod estimate;
+mod files;
+mod json;
+mod parameters;
+pub mod save;
+pub mod view;
+mod weights;
+
+use anyhow::{Result, anyhow, ensure};
+use cache::Cache;
+use config::{Config, HEADS, Underivable};
+use files::{Files, Unavailable, WeightFiles};
+use weights::{Format, Headers, Stored};
+
+/// A figure, or why there is none.
+type Derived<T> = std::result::Result<T, String>;
+
+pub struct Model {
+    pub name: String,
+    pub warnings: Vec<String>,
+    whole: Config,
+    /// Of the part that generates text.
+    config: Config,
+    stored: Option<(Format, Stored)>,
+    /// From the config alone.
+    computed_parameters: Derived<u128>,
+    cache: Derived<Cache>,
+}
+
+impl Model {
+    pub fn open(name: &str, revision: Option<&str>) -> Result<Self> {
+        let files = Files::find(name, revision)?;
+        let (mut config_name, mut whole, mut warnings) = (name.to_owned(), None, Vec::new());
+        let faulty =
+            |file: &str, error| anyhow!("{file}: {error}; correct it, or download it again");
+        if let Some((file, bytes)) = files.config()? {
+            whole = Some(Config::new(json::parse(&bytes).map_err(|error| faulty(&file, error))?));
+            config_name = file;
+        }
+        let headers = match read_headers(&files, whole.is_some()) {
+            Err(error) if whole.is_some() && error.is::<Unavailable>() => {
+                warnings.push(format!("{error}; going by the config alone"));
+                None
+            }
+            headers => headers?,
+        };
+        if let Some((Format::Gguf, headers)) = &headers {
+            whole =
+                Some(Config::from_gguf(&headers.metadata).map_err(|error| faulty(name, error))?);
+        }
+        if whole.is_none() && headers.is_none() {
+            return Err(files.nothing_found());
+        }
+        let (has_config, whole) = (whole.is_some(), whole.unwrap_or_default());
+        let config = whole.text_part();
+        ensure!(
+            headers.is_some() || whole.has("model_type") || config.has(config::LAYERS),
+            "{config_name}: has neither model_type nor num_hidden_layers; give a model's config.json"
+        );
+        let stored = headers.map(|(format, headers)| {
+            warnings.extend(headers.warnings);
+            (format, Stored::tally(&headers.tensors, format, &whole))
+        });
+        let computed_parameters =
+            derived(parameters::count(&whole)).map_err(|error| faulty(&config_name, error))?;
+        let cache = match has_config {
+            true => derived(Cache::of(&config)).map_err(|error| faulty(&config_name, error))?,
+            false => Err("there is no config.json beside the weights".into()),
+        };
+        Ok(Self { name: name.into(), warnings, whole, config, stored, computed_parameters, cache })
+    }
+
+    fn parameters(&self) -> Derived<u128> {
+        match &self.stored {
+            Some((_, Stored { parameters: Some(count), .. })) => Ok(*count),
+            Some(_) => self
+                .computed_parameters
+                .clone()
+                .map_err(|_| "they are packed in an unknown way".into()),
+            None => self
+                .computed_parameters
+                .clone()
+                .map_err(|why| format!("no safetensors or GGUF file was read, and {why}")),
+        }
+    }
+
+    fn layer_count(&self) -> Option<usize> {
+        self.config.layer_count().ok()
+    }
+
+    /// Where a config lists them by layer, the largest.
+    fn most(&self, figure: impl Fn(&Config) -> Result<u128>) -> Option<u128> {
+        let of_layers = || {
+            (0..self.layer_count()?)
+                .filter_map(|index| figure(&self.config.of_layer(index)).ok())
+                .max()
+        };
+        figure(&self.config).ok().or_else(of_layers)
+    }
+
+    fn heads(&self) -> Option<u128> {
+        self.most(|config| config.need(HEADS))
+    }
+
+    fn max_context_tokens(&self) -> Option<u128> {
+        self.config.size("max_position_embeddings").ok().flatten()
+    }
+}
+
+fn read_headers(files: &Files, has_config: bool) -> Result<Option<(Format, Headers)>> {
+    let (format, names) = match files.weights(has_config)? {
+        WeightFiles::Safetensors(names) => (Format::Safetensors, names),
+        WeightFiles::Gguf(names) => (Format::Gguf, names),
+        WeightFiles::None => return Ok(None),
+    };
+    Ok(Some((format, Headers::read(&files.store, &names, format)?)))
+}
+
+/// Sets what does not follow from a config apart from what is wrong in it.
+fn derived<T>(result: Result<T>) -> Result<Derived<T>> {
+    result.map(Ok).or_else(|error| Ok(Err(error.downcast::<Underivable>()?.0)))
+}
