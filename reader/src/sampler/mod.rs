@@ -4,6 +4,8 @@ mod jetson;
 mod nvml;
 mod procfs;
 
+pub use procfs::Watched;
+
 use crate::log::LogWriter;
 use crate::run::log_files;
 use crate::system;
