@@ -8,6 +8,7 @@ mod leaks;
 mod library;
 mod model;
 mod pack;
+mod probe;
 mod reading;
 mod record;
 mod report;
@@ -89,6 +90,8 @@ enum Command {
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(memhook completions bash)")]
     Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    Probe(probe::Arguments),
 }
 
 pub fn main() -> ExitCode {
@@ -111,6 +114,7 @@ pub fn main() -> ExitCode {
         Command::Pack(arguments) => pack::run(arguments),
         Command::Lib => library::run(out),
         Command::Completions { shell } => write_completions(shell, out),
+        Command::Probe(arguments) => probe::run(arguments, out),
     };
     match outcome.and_then(|status| Ok(out.flush().map(|()| status)?)) {
         Ok(status) => status,

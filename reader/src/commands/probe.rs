@@ -1,0 +1,219 @@
+//! What the Python package asks of the reader. Probes speak in lines of JSON, and end when
+//! their input does, so none outlives its caller.
+
+use crate::analysis::{Regions, Window};
+use crate::names::{Key, Namer, Of, OwnCode};
+use crate::replay::{Change, Kind, Observer, Request, Step, replay};
+use crate::run::Run;
+use crate::sampler::{Sources, Watched};
+use anyhow::{Context, Result};
+use crossbeam_channel::RecvTimeoutError;
+use memhook_format::note::Sample;
+use memhook_format::text::printable;
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::io::{BufRead, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+/// How long `tegrastats` may take to print its first line.
+const POWER_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    probe: Probe,
+}
+
+#[derive(clap::Subcommand)]
+enum Probe {
+    /// Answer each line of input with the figures of the ranges that it names
+    Regions {
+        /// The log of one running process
+        log: PathBuf,
+    },
+    /// Print a first sample, and when a line of input comes, a tally of all
+    Samples(Sampling),
+    /// Print each device's changes in a TensorFlow RunMetadata, with its allocators added up
+    Devices { trace: PathBuf },
+}
+
+#[derive(clap::Args)]
+struct Sampling {
+    /// The process whose resident memory and GPUs to look for
+    #[arg(long)]
+    pid: u32,
+    #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u64).range(1..))]
+    sample_ms: u64,
+    /// Keep a second tally of power, which leaves out this much of the start
+    #[arg(long, value_name = "MS", default_value_t = 0)]
+    warmup_ms: u64,
+    /// Wait for a Jetson's first reading
+    #[arg(long)]
+    power: bool,
+}
+
+#[derive(serde::Deserialize)]
+struct Question {
+    now_ns: u64,
+    windows: Vec<Window>,
+}
+
+pub fn run(Arguments { probe }: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
+    match probe {
+        Probe::Regions { log } => answer_regions(&log, out)?,
+        Probe::Samples(sampling) => tally_samples(sampling, out)?,
+        Probe::Devices { trace } => write_devices(&trace, out)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write_line(out: &mut dyn Write, value: &Value) -> Result<()> {
+    writeln!(out, "{value}")?;
+    Ok(out.flush()?)
+}
+
+fn answer_regions(log: &Path, out: &mut dyn Write) -> Result<()> {
+    let mut regions = Regions::new(Run::open(Some(log))?);
+    for line in std::io::stdin().lock().lines() {
+        // `null` ends the talk.
+        let question = serde_json::from_str(&line?).context("the question makes no sense")?;
+        let Some(Question { now_ns, windows }) = question else { break };
+        regions.catch_up(&windows, now_ns).with_context(|| log.display().to_string())?;
+        let answer = |&window| {
+            let figures = regions.figures(window)?.into_iter();
+            let rows = figures.map(|(account, figures)| {
+                json!({"device": account.device, "layer": account.layer_name, "figures": figures})
+            });
+            Some(rows.collect::<Vec<_>>())
+        };
+        let answers: Vec<_> = windows.iter().map(answer).collect();
+        write_line(out, &json!({"regions": answers, "losses": regions.losses()}))?;
+    }
+    Ok(())
+}
+
+/// Each change with its process and account. One traced step is small enough to keep.
+#[derive(Default)]
+struct Changes(Vec<(usize, usize, Change)>);
+
+impl Observer for Changes {
+    fn step(&mut self, step: &Step) {
+        if matches!(step.change.kind, Kind::Allocate | Kind::Free) {
+            self.0.push((step.process, step.account, *step.change));
+        }
+    }
+}
+
+#[derive(Default, serde::Serialize)]
+struct DeviceTimeline {
+    peak_bytes: u64,
+    end_bytes: u64,
+    rows: Vec<Value>,
+}
+
+fn write_devices(trace: &Path, out: &mut dyn Write) -> Result<()> {
+    let (run, mut changes) = (Run::open(Some(trace))?, Changes::default());
+    let replayed = replay(&run, &Request::everything(&run), &mut changes);
+    let mut namer = Namer::new(&run, OwnCode::default());
+    let mut devices = BTreeMap::<_, DeviceTimeline>::new();
+    for (process, account, change) in changes.0 {
+        let account = &replayed.accounts.list[account];
+        let task =
+            if run.hosts.len() > 1 { format!("/{}", run.hosts[account.host]) } else { "".into() };
+        let device = devices.entry(format!("{task}/{}", account.device)).or_default();
+        device.end_bytes = device.end_bytes.saturating_add_signed(change.delta_bytes);
+        device.peak_bytes = device.peak_bytes.max(device.end_bytes);
+        let of = Of { process, origins: replayed.origins(process) };
+        device.rows.push(json!({
+            "time_ns": change.time_ns,
+            "total_bytes": device.end_bytes,
+            "delta_bytes": change.delta_bytes,
+            "name": printable(&namer.label(of, change.origin, Key::Line).name),
+            "allocator": printable(&account.layer_name),
+        }));
+    }
+    write_line(out, &json!(devices))
+}
+
+#[derive(Default)]
+struct Series {
+    first: u64,
+    peak: u64,
+    sum: u128,
+    count: u64,
+}
+
+/// Series by name. One that never had a reading is missing.
+#[derive(Default)]
+struct Tally(BTreeMap<String, Series>);
+
+impl Tally {
+    fn add(&mut self, name: &str, reading: Option<u64>) {
+        let Some(reading) = reading else { return };
+        let series =
+            self.0.entry(name.into()).or_insert(Series { first: reading, ..Series::default() });
+        series.peak = series.peak.max(reading);
+        series.sum += u128::from(reading);
+        series.count += 1;
+    }
+
+    fn add_power(&mut self, sample: &Sample) {
+        let rails = sample.rails.unwrap_or_default();
+        self.add("gpu_mw", rails.gpu_mw);
+        self.add("cpu_mw", rails.cpu_mw);
+        self.add("cpu_and_gpu_mw", rails.cpu_and_gpu_mw);
+        self.add("total_mw", rails.total_mw);
+    }
+
+    fn to_json(&self) -> Value {
+        let entry = |(name, Series { first, peak, sum, count }): (&String, &Series)| {
+            let mean = *sum as f64 / *count as f64;
+            (name.clone(), json!({"first": first, "peak": peak, "mean": mean, "samples": count}))
+        };
+        Value::Object(self.0.iter().map(entry).collect())
+    }
+}
+
+fn tally_samples(sampling: Sampling, out: &mut dyn Write) -> Result<()> {
+    let Sampling { pid, sample_ms, warmup_ms, power } = sampling;
+    let (interval, watched) = (Duration::from_millis(sample_ms), [Watched::new(pid)]);
+    let (mut sources, opened) = (Sources::open(interval), Instant::now());
+    let mut sample = sources.read(&watched);
+    while power && sample.rails.is_none() && opened.elapsed() < POWER_PATIENCE {
+        std::thread::sleep(Duration::from_millis(5));
+        sample = sources.read(&watched);
+    }
+    write_line(out, &json!(sample))?;
+
+    let (stop, stopped) = crossbeam_channel::bounded(1);
+    std::thread::spawn(move || stop.send(std::io::stdin().read_line(&mut String::new())));
+    let warm_ns = sample.monotonic_ns.saturating_add(warmup_ms.saturating_mul(1_000_000));
+    let [mut host, mut gpus, mut own_gpus, mut rails, mut warm_rails] = <[Tally; 5]>::default();
+    let mut is_last = false;
+    loop {
+        host.add("rss_bytes", sample.processes.first().and_then(|process| process.rss_bytes));
+        for gpu in &sample.gpus {
+            gpus.add(&gpu.uuid, gpu.used_bytes);
+            own_gpus.add(&gpu.uuid, gpu.processes.first().map(|&(_, bytes)| bytes));
+        }
+        rails.add_power(&sample);
+        if sample.monotonic_ns >= warm_ns {
+            warm_rails.add_power(&sample);
+        }
+        if is_last {
+            break;
+        }
+        is_last = !matches!(stopped.recv_timeout(interval), Err(RecvTimeoutError::Timeout));
+        sample = sources.read(&watched);
+    }
+    let tallies = json!({
+        "host": host.to_json(),
+        "gpus": gpus.to_json(),
+        "own_gpus": own_gpus.to_json(),
+        "power": rails.to_json(),
+        "warm_power": warm_rails.to_json(),
+    });
+    write_line(out, &tallies)
+}
