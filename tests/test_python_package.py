@@ -133,6 +133,15 @@ def test_the_module_becomes_the_binary_with_default_signals(tmp_path):
     assert python("-m", "memhook", *command).stdout == memhook(*command).stdout
 
 
+def test_with_the_preload_exported_the_launcher_leaves_no_log(tmp_path):
+    exported = {"env": {"LD_PRELOAD": LIBRARY}, "cwd": tmp_path}
+    assert python("-m", "memhook", "--version", **exported).stderr == ""
+    assert list(tmp_path.iterdir()) == []
+    call(["true"], **exported)
+    summary = json.loads(python("-m", "memhook", "summary", "--json", **exported).stdout)
+    assert [process["command"] for process in summary["processes"]] == [["true"]]
+
+
 def test_the_binary_is_looked_for_in_order_and_is_never_a_script(tmp_path):
     shutil.copytree(ROOT / "python" / "memhook", tmp_path / "memhook", ignore=lambda *_: ["_bin"])
     script = tmp_path / "scripts" / "memhook"

@@ -111,16 +111,15 @@ class Probe:
         return json.loads(line)
 
     def close(self) -> None:
-        assert self._process.stdin
-        is_ours = os.getpid() == self._owner_pid
-        if is_ours and not self._process.stdin.closed:
+        process = self._process
+        pipes: list[Any] = [process.stdin, process.stdout, process.stderr]
+        if os.getpid() != self._owner_pid:
+            # A thread that the fork left behind may hold a buffer's lock.
+            pipes, process.returncode = [pipe.raw for pipe in pipes], 0
+        elif not pipes[0].closed:
             # A forked child may hold the pipe open, so closing it is not enough.
             self.send(None)
-        for pipe in (self._process.stdin, self._process.stdout, self._process.stderr):
+        for pipe in pipes:
             with contextlib.suppress(OSError):
-                if pipe:
-                    pipe.close()
-        if is_ours:
-            self._process.wait()
-        else:
-            self._process.returncode = 0
+                pipe.close()
+        process.wait()

@@ -10,6 +10,7 @@ import contextlib
 import os
 import re
 import threading
+import weakref
 from typing import NamedTuple
 
 from ._frameworks import loaded_torch, started_tensorflow, tensorflow_gpus, torch_gpus
@@ -33,7 +34,7 @@ class Reading(NamedTuple):
 
 _RESIDENT = Counter("cpu", "resident")
 _lock = threading.RLock()
-_open: set[Watch] = set()
+_open: weakref.WeakSet[Watch] = weakref.WeakSet()
 
 
 def _renew_lock() -> None:

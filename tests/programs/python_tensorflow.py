@@ -40,7 +40,7 @@ def inference():
     memhook.profile_memory(named, {"left": one, "right": two})
     memhook.profile_memory(tf.function(lambda a, b: a + b), (one, two))
     with memhook.run_stats() as run:
-        named({"left": one, "right": two})
+        named({"left": one, "right": tf.constant(two)})
     summary = memhook.profile_helper([run], named, (one, two), "keras")
     assert "torch" not in sys.modules
     return {"result": result, "seen": seen, "summary": summary}
