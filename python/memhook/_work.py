@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -89,10 +90,8 @@ class _Share:
 def split_macs(model: Any, data: Any, num_branches: int) -> Split:
     if framework_of(model) != "torch":
         raise ValueError("MACs come from PyTorch's FLOP counter, so they need a PyTorch model")
-    from torch.utils.flop_counter import FlopCounterMode
-
     torch, backbone = loaded_torch(), _backbone(model)
-    counter = FlopCounterMode(display=False)
+    counter = importlib.import_module("torch.utils.flop_counter").FlopCounterMode(display=False)
     call, share = torch_call(model, data), _Share(counter)
     with torch_inference(model), _unfused(torch), contextlib.ExitStack() as hooks:
         # TorchScript runs no hooks.
