@@ -82,7 +82,7 @@ records! {
     /// `memory` is a `CudaMemory`. The block ends with `context`, unless that is 0.
     12 CudaAlloc {
         key: u64, bytes: u64, memory: u64, place: u64, context: u64,
-        stack: u64, api: Text
+        stack: u64, api: Text, pool: u64
     }
     /// `space` is a `KeySpace`. For a handle or an import this drops one reference.
     13 CudaFree { key: u64, space: u64 }
@@ -127,6 +127,8 @@ records! {
 
     /// `pthread_create` has returned: `handle` now means this thread, and no earlier one.
     39 ThreadHandle { serial: u64, handle: u64 }
+    /// The pool's reserve ends with its last block.
+    40 PoolDestroy { pool: u64 }
 }
 
 pub mod map_flags {

@@ -35,6 +35,7 @@ fn event() -> impl Strategy<Value = Event> {
                     context: 1 + flags % 2,
                     stack: 0,
                     api: b"",
+                    pool: 0,
                 },
                 _ if flags == 0 => Record::ContextEnd { context: 1 + slot % 2 },
                 _ => Record::CudaFree { key: address, space: KeySpace::Pointer as u64 },

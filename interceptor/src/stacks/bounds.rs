@@ -10,7 +10,7 @@ const MAX_STACK_BYTES: usize = 64 << 20;
 /// The part of the thread's own stack that has been seen to be readable, up to its top.
 #[derive(Default)]
 pub struct StackBounds {
-    thread_serial: u64,
+    pub thread_serial: u64,
     low: usize,
     pub top: usize,
     /// The last page found readable on another stack, such as a coroutine's, during this walk.

@@ -7,6 +7,8 @@ mod modules;
 mod native;
 mod python;
 mod rules;
+mod shapes;
+mod trail;
 mod tree;
 
 pub use modules::resolve;
@@ -18,7 +20,7 @@ use memhook_format::settings::StackMode;
 use tree::Tree;
 
 /// Deeper stacks lose their outer frames, and are marked as cut.
-const MAX_FRAMES: usize = 512;
+const MAX_FRAMES: usize = 1024;
 
 #[derive(Default)]
 struct Stacks {

@@ -43,10 +43,11 @@ pub enum Rule {
     Unknown,
 }
 
-/// Where one step read from, besides the return address's slot.
+/// Where one step led, and what it read on the way.
 pub struct Step {
     pub caller: Registers,
-    pub return_address_slot: usize,
+    /// Its slot, and what that held.
+    pub return_address: (usize, usize),
     pub frame_address_slot: Option<usize>,
     pub frame_pointer_slot: Option<usize>,
     pub used_frame_pointer: bool,
@@ -80,10 +81,11 @@ impl Rule {
         };
         let fp = frame_pointer_slot.map_or(Some(from.fp), &mut read)?;
         let return_address_slot = sp.wrapping_add_signed(return_address_offset as isize);
-        let pc = arch::plain_return_address(read(return_address_slot)?);
+        let return_address = (return_address_slot, read(return_address_slot)?);
+        let pc = arch::plain_return_address(return_address.1);
         Some(Step {
             caller: Registers { pc, sp, fp },
-            return_address_slot,
+            return_address,
             frame_address_slot,
             frame_pointer_slot,
             used_frame_pointer: base != Base::StackPointer

@@ -3,6 +3,7 @@
 use super::books::{Books, Charge};
 use super::change::{Gauge, Kind, LocalAccount};
 use super::lanes::Site;
+use super::pools::Pools;
 use crate::FastMap;
 use memhook_format::chunk::Malformed;
 use memhook_format::record::{CudaMemory, KeySpace, Layer, Place};
@@ -16,6 +17,8 @@ pub struct Allocation {
     pub context: u64,
     /// The executable graph whose launch made it, or 0.
     pub graph: u64,
+    /// The pool that it is from, or 0.
+    pub pool: u64,
 }
 
 impl Allocation {
@@ -40,6 +43,7 @@ impl Allocation {
 struct Block {
     allocation: Allocation,
     charge: Option<Charge>,
+    pool_id: Option<u64>,
     references: u64,
     mappings: u64,
     is_under_tensors: bool,
@@ -47,11 +51,9 @@ struct Block {
 
 impl Block {
     fn gauges(&self) -> impl Iterator<Item = Gauge> + use<> {
-        let Allocation { memory, context, graph, .. } = self.allocation;
-        let is_from_pool = memory == CudaMemory::Pointer && context == 0 && graph == 0;
         let gauges = [
-            (memory == CudaMemory::Array).then_some(Gauge::Estimated),
-            is_from_pool.then_some(Gauge::FromPools),
+            (self.allocation.memory == CudaMemory::Array).then_some(Gauge::Estimated),
+            self.pool_id.map(|_| Gauge::FromPools),
             self.is_under_tensors.then_some(Gauge::UnderTensors),
         ];
         gauges.into_iter().flatten()
@@ -77,7 +79,7 @@ pub struct Cuda {
     /// By array and region.
     array_mappings: BTreeMap<(u64, u64), u64>,
     pub graphs: FastMap<u64, Vec<GraphNode>>,
-    pool_reserves: FastMap<u64, u64>,
+    pub pools: Pools,
     /// Is shown the frees of unknown blocks, which name no device.
     last_account: Option<LocalAccount>,
 }
@@ -110,8 +112,15 @@ impl Cuda {
         let charge = account
             .map(|account| Ok(Charge { account, origin: site.origin(account, bytes)?, bytes }))
             .transpose()?;
-        let block =
-            Block { allocation, charge, references: 1, mappings: 0, is_under_tensors: false };
+        let pool_id = (allocation.pool != 0).then(|| self.pools.add_block(allocation.pool));
+        let block = Block {
+            allocation,
+            charge,
+            pool_id,
+            references: 1,
+            mappings: 0,
+            is_under_tensors: false,
+        };
         self.last_id += 1;
         if let Some(charge) = charge {
             block.gauges().for_each(|gauge| books.move_gauge(charge.account, gauge, bytes as i64));
@@ -156,6 +165,9 @@ impl Cuda {
             block
                 .gauges()
                 .for_each(|gauge| books.move_gauge(charge.account, gauge, -(charge.bytes as i64)));
+        }
+        if let Some(pool_id) = block.pool_id {
+            self.pools.remove_block(books, pool_id);
         }
         if space == KeySpace::Array {
             let regions: Vec<_> = self
@@ -223,16 +235,6 @@ impl Cuda {
             .for_each(|id| self.remove(books, id));
     }
 
-    pub fn set_pool_reserve(&mut self, books: &mut Books, pool: u64, place: Place, bytes: u64) {
-        let old = self.pool_reserves.insert(pool, bytes).unwrap_or(0);
-        let layer = if place == Place::Host { Layer::Pinned } else { Layer::Driver };
-        if let Some(account) =
-            LocalAccount::new(layer as u64, place).filter(|_| place != Place::OfAddress)
-        {
-            books.move_gauge(account, Gauge::Reserved, bytes.wrapping_sub(old) as i64);
-        }
-    }
-
     pub fn launch(
         &mut self,
         books: &mut Books,
@@ -261,6 +263,7 @@ impl Cuda {
                         memory: CudaMemory::Pointer,
                         place,
                         context: 0,
+                        pool: 0,
                         graph,
                     },
                 )?,

@@ -11,6 +11,7 @@ mod heap;
 mod lanes;
 mod mappings;
 mod origins;
+mod pools;
 mod process;
 mod tensors;
 mod threads;

@@ -249,10 +249,10 @@ impl State {
                 None => mappings.unmap(books, address, bytes),
             },
             Record::GraphLaunch { graph, .. } => cuda.launch(books, site, graph)?,
-            Record::CudaAlloc { key, bytes, memory, place: code, context, .. } => {
+            Record::CudaAlloc { key, bytes, memory, place: code, context, pool, .. } => {
                 let memory = CudaMemory::from_code(memory).ok_or(Malformed)?;
                 let allocation =
-                    Allocation { key, bytes, memory, place: place(code)?, context, graph: 0 };
+                    Allocation { key, bytes, memory, place: place(code)?, context, pool, graph: 0 };
                 allocation
                     .account()?
                     .inspect(|&account| failures.note_success(thread, account, bytes));
@@ -314,8 +314,9 @@ impl State {
             }
             Record::ContextEnd { context } if context != 0 => cuda.end_context(books, context),
             Record::PoolReserve { pool, place: code, bytes } => {
-                cuda.set_pool_reserve(books, pool, place(code)?, bytes)
+                cuda.pools.set_reserve(books, pool, place(code)?, bytes)
             }
+            Record::PoolDestroy { pool } => cuda.pools.destroy(books, pool),
             Record::GraphDefine { graph } | Record::GraphDestroy { graph } => {
                 _ = cuda.graphs.remove(&graph)
             }

@@ -16,6 +16,15 @@ pub struct Block {
     pub place: Place,
     /// The context that it ends with, or 0.
     pub context: u64,
+    /// The pool that it is from, or 0.
+    pub pool: u64,
+}
+
+impl Block {
+    /// One that belongs to no context and no pool.
+    pub fn new(memory: CudaMemory, bytes: usize, place: Place) -> Self {
+        Self { memory, bytes, place, context: 0, pool: 0 }
+    }
 }
 
 /// Records the outcome of a call that allocates. `describe` runs only if there is one to record.
@@ -32,9 +41,9 @@ pub fn record(
         return forwarded.status;
     }
     // Memory on an unknown device is still tracked, so that its free matches.
-    let unknown =
-        Block { memory: CudaMemory::ImportedPointer, bytes: 0, place: Place::Host, context: 0 };
-    let Some(Block { memory, bytes, place, context }) = describe().or(key.map(|_| unknown)) else {
+    let unknown = Block::new(CudaMemory::ImportedPointer, 0, Place::Host);
+    let Some(Block { memory, bytes, place, context, pool }) = describe().or(key.map(|_| unknown))
+    else {
         return forwarded.status;
     };
     driver::announce(place);
@@ -47,9 +56,16 @@ pub fn record(
         let (bytes, place, api) = (bytes as u64, place.code(), call.hook.base_name.as_bytes());
         let stack = stacks::capture(&mut lane);
         let event = match key {
-            Some(key) => {
-                Record::CudaAlloc { key, bytes, memory: memory as u64, place, context, stack, api }
-            }
+            Some(key) => Record::CudaAlloc {
+                key,
+                bytes,
+                memory: memory as u64,
+                place,
+                context,
+                stack,
+                api,
+                pool,
+            },
             None => Record::Failure { layer: layer as u64, place, bytes, stack, api },
         };
         lane.write(Timing::Exact, &event);
@@ -60,12 +76,15 @@ pub fn record(
 /// A block on the current device that ends with the current context.
 pub fn in_context(call: &CudaCall, memory: CudaMemory, bytes: usize) -> Option<Block> {
     let ordinal = driver::current_device(call)?;
-    Some(Block { memory, bytes, place: Place::Gpu(ordinal), context: contexts::current(ordinal) })
+    Some(Block {
+        context: contexts::current(ordinal),
+        ..Block::new(memory, bytes, Place::Gpu(ordinal))
+    })
 }
 
 fn pinned(call: &CudaCall, memory: CudaMemory) -> Option<Block> {
     let context = driver::current_device(call).map_or(0, contexts::current);
-    Some(Block { memory, bytes: call.argument(1), place: Place::Host, context })
+    Some(Block { context, ..Block::new(memory, call.argument(1), Place::Host) })
 }
 
 /// `(out, bytes)`
@@ -135,9 +154,7 @@ pub fn import(call: &CudaCall) -> usize {
 pub fn import_as(call: &CudaCall, memory: CudaMemory) -> usize {
     let forwarded = call.forward();
     let key = call.output(forwarded);
-    record(call, forwarded, key, || {
-        key.map(|_| Block { memory, bytes: 0, place: Place::Host, context: 0 })
-    })
+    record(call, forwarded, key, || key.map(|_| Block::new(memory, 0, Place::Host)))
 }
 
 /// Ends what the first argument names.

@@ -64,6 +64,8 @@ pub fn get_for_location(call: &CudaCall) -> usize {
 
 /// `(pool)`
 pub fn destroy(call: &CudaCall) -> usize {
+    // Its last chance to be asked.
+    record_reserves_around(call.argument(0));
     let (pool, known) = (call.argument(0), POOLS.remove(call.argument(0)));
     // A thread that has found the pool in the map must finish with it first. The wait has a bound,
     // since in a forked child that thread is gone.
@@ -75,11 +77,7 @@ pub fn destroy(call: &CudaCall) -> usize {
     match known {
         Some(kind) if status != SUCCESS => POOLS.insert(pool, kind),
         Some(kind) if kind & WAS_USED != 0 => {
-            recorder::write(&Record::PoolReserve {
-                pool: pool as u64,
-                place: place_code(kind),
-                bytes: 0,
-            });
+            recorder::write(&Record::PoolDestroy { pool: pool as u64 });
         }
         _ => {}
     }
@@ -89,10 +87,14 @@ pub fn destroy(call: &CudaCall) -> usize {
 /// `(pool, bytes to keep)`
 pub fn trim(call: &CudaCall) -> usize {
     let status = call.pass();
-    if let Some(kind) = POOLS.get(call.argument(0)).filter(|_| status == SUCCESS) {
-        record_reserves(place_code(kind.load(Relaxed)), call.argument(0));
-    }
+    record_reserves_around(call.argument(0));
     status
+}
+
+fn record_reserves_around(pool: usize) {
+    if let Some(kind) = POOLS.get(pool) {
+        record_reserves(place_code(kind.load(Relaxed)), pool);
+    }
 }
 
 fn place_code(kind: u64) -> u64 {
@@ -140,10 +142,8 @@ fn allocate(call: &CudaCall, stream: usize, pool: impl FnOnce(u16) -> Option<usi
         let place = Place::from_code(place_code(kind)).filter(|&place| place != Place::OfAddress);
         let memory = if kind & IS_MANAGED != 0 { CudaMemory::Managed } else { CudaMemory::Pointer };
         Some(Block {
-            memory,
-            bytes: call.argument(1),
-            place: place.unwrap_or(Place::Gpu(ordinal)),
-            context: 0,
+            pool: used_pool.map_or(0, |(pool, _)| pool as u64),
+            ..Block::new(memory, call.argument(1), place.unwrap_or(Place::Gpu(ordinal)))
         })
     });
     if let Some((pool, place)) = used_pool {

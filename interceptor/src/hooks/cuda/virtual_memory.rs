@@ -25,12 +25,7 @@ pub fn create(call: &CudaCall) -> usize {
         // SAFETY: the driver has read the properties.
         let place = driver::place_of(unsafe { call.behind(2, 8) });
         let memory = if place.is_some() { CudaMemory::Handle } else { CudaMemory::ImportedHandle };
-        Some(Block {
-            memory,
-            bytes: call.argument(1),
-            place: place.unwrap_or(Place::Host),
-            context: 0,
-        })
+        Some(Block::new(memory, call.argument(1), place.unwrap_or(Place::Host)))
     })
 }
 

@@ -44,6 +44,7 @@ pub struct RawFrame {
     pub position: u64,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Walked {
     Frame(RawFrame),
     /// The frame before this is the outermost of one native call of the interpreter.

@@ -11,6 +11,9 @@ use crate::recorder::lane::Lane;
 use interpreter::{Interpreter, RawFrame, Walked};
 use memhook_format::record::Record;
 
+/// In place of a node, for a step that adds none.
+const SKIPPED: Node = Node::MAX;
+
 #[derive(Default)]
 pub struct Walker {
     known: Cache<u64, Node>,
@@ -19,6 +22,8 @@ pub struct Walker {
     codes: Cache<u64, u32>,
     code_count: u32,
     walked: Vec<Walked>,
+    /// The last new stack, outermost first, with the node that each step led to.
+    interned: Vec<(Walked, Node)>,
 }
 
 impl Walker {
@@ -50,16 +55,27 @@ impl Walker {
     ) -> Node {
         let mut walked = std::mem::take(&mut self.walked);
         let is_whole = interpreter.walk(MAX_FRAMES, |frame| walked.push(frame));
-        let (mut node, mut is_entry) = (tree.base(lane, is_whole), false);
-        for frame in walked.drain(..).rev() {
-            match frame {
-                Walked::Entry => is_entry = true,
-                Walked::Frame(frame) => {
-                    if let Some((code, line)) = self.look_into(lane, interpreter, frame) {
-                        node = tree.python(lane, node, code, line, std::mem::take(&mut is_entry));
-                    }
-                }
+        let pairs = self.interned.iter().zip(walked.iter().rev());
+        let shared = pairs.take_while(|((old, _), new)| old == *new && is_whole).count();
+        self.interned.truncate(shared);
+        // An entry mark belongs to the frame after it, so the two are interned together.
+        while self.interned.pop_if(|(_, node)| *node == SKIPPED).is_some() {}
+        let mut node =
+            self.interned.last().map_or_else(|| tree.base(lane, is_whole), |&(_, node)| node);
+        let mut is_entry = false;
+        for step in walked.drain(..).rev().skip(self.interned.len()) {
+            let shown = match step {
+                Walked::Entry => None,
+                Walked::Frame(frame) => self.look_into(lane, interpreter, frame),
+            };
+            is_entry |= step == Walked::Entry;
+            if let Some((code, line)) = shown {
+                node = tree.python(lane, node, code, line, std::mem::take(&mut is_entry));
             }
+            self.interned.push((step, shown.map_or(SKIPPED, |_| node)));
+        }
+        if !is_whole {
+            self.interned.clear();
         }
         self.walked = walked;
         self.known.put(fingerprint.0, node);

@@ -217,6 +217,7 @@ impl<'a> Allocator<'a> {
             memory,
             place,
             context: 0,
+            pool: 0,
             stack,
             api,
         });

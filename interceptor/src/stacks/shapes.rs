@@ -1,0 +1,122 @@
+//! Recognises a shallow stack without walking it.
+//!
+//! A walk is a chain of dependent loads. But which stack slots it reads depends only on where it
+//! starts and on what the earlier slots held. So we keep each walk's list of slots, its *shape*, and
+//! a fingerprint of what they held. If the slots of a known shape give a known fingerprint, a walk
+//! would have read the same and found the same stack. Those loads do not wait for each other.
+
+use super::rules::Registers;
+use super::tree::{Cache, Fingerprint, Node};
+use crate::raw::memory;
+
+/// Deep stacks come in too many shapes, and mostly differ from the last one only at their inner end.
+const MAX_SLOTS: usize = 64;
+const SHAPES_PER_START: usize = 4;
+const MAX_KEPT_SLOTS: usize = 1 << 20;
+
+#[derive(Clone, Copy, Default)]
+struct Shape {
+    /// A range of `Shapes::offsets`.
+    first_slot: u32,
+    slot_count: u16,
+    /// The walk used the frame pointer that it started with.
+    needs_frame_pointer: bool,
+    /// From the stack pointer to the end of the highest slot; 0 for no shape.
+    reach_bytes: u32,
+}
+
+#[derive(Default)]
+pub struct Shapes {
+    /// By starting stack pointer and address, the most useful first.
+    by_start: Cache<(usize, usize), [Shape; SHAPES_PER_START]>,
+    /// Of slots, from the starting stack pointer.
+    offsets: Vec<u32>,
+    known: Cache<u64, Node>,
+}
+
+impl Shapes {
+    /// # Safety
+    /// All from the stack pointer up to `top` must be readable.
+    #[inline(always)]
+    pub unsafe fn recall(&mut self, start: Registers, top: usize) -> Option<Node> {
+        let shapes = self.by_start.get_mut(&(start.sp, start.pc))?;
+        let room_bytes = top.checked_sub(start.sp)?;
+        for index in 0..SHAPES_PER_START {
+            let shape = shapes[index];
+            if shape.reach_bytes == 0 || shape.reach_bytes as usize > room_bytes {
+                continue;
+            }
+            let offsets =
+                self.offsets.get(shape.first_slot as usize..)?.get(..shape.slot_count.into())?;
+            let slots = offsets.iter().map(|&offset| start.sp + offset as usize);
+            // SAFETY: the caller's promise covers the shape's reach.
+            let contents = slots.map(|slot| (slot, unsafe { memory::read(slot) }));
+            if let Some(&node) =
+                self.known.get(&fingerprint(start, shape.needs_frame_pointer, contents))
+            {
+                if index > 0 {
+                    shapes.swap(index, index - 1);
+                }
+                return Some(node);
+            }
+        }
+        None
+    }
+
+    /// `slots` are the addresses that the walk read, all above its start, with what they held.
+    pub fn remember(
+        &mut self,
+        start: Registers,
+        needs_frame_pointer: bool,
+        slots: &[(usize, usize)],
+        node: Node,
+    ) {
+        if slots.len() > MAX_SLOTS {
+            return;
+        }
+        if self.offsets.len() > MAX_KEPT_SLOTS || self.offsets.try_reserve(slots.len()).is_err() {
+            self.offsets.clear();
+            return self.by_start.clear();
+        }
+        self.known.put(fingerprint(start, needs_frame_pointer, slots.iter().copied()), node);
+        let (key, offsets) =
+            ((start.sp, start.pc), slots.iter().map(|(slot, _)| (slot - start.sp) as u32));
+        let mut shapes = self.by_start.get(&key).copied().unwrap_or_default();
+        let is_same = |shape: &Shape| {
+            let known = &self.offsets[shape.first_slot as usize..][..shape.slot_count.into()];
+            shape.reach_bytes != 0
+                && shape.needs_frame_pointer == needs_frame_pointer
+                && known.iter().copied().eq(offsets.clone())
+        };
+        if !shapes.iter().any(is_same) {
+            shapes.rotate_right(1);
+            shapes[0] = Shape {
+                first_slot: self.offsets.len() as u32,
+                slot_count: slots.len() as u16,
+                needs_frame_pointer,
+                reach_bytes: offsets.clone().max().unwrap_or(0) + 8,
+            };
+            self.offsets.extend(offsets);
+            self.by_start.put(key, shapes);
+        }
+    }
+
+    pub fn forget_addresses(&mut self) {
+        self.known.clear();
+    }
+}
+
+#[inline(always)]
+fn fingerprint(
+    start: Registers,
+    needs_frame_pointer: bool,
+    slots: impl Iterator<Item = (usize, usize)>,
+) -> u64 {
+    let mut fingerprint = Fingerprint::default();
+    fingerprint.add(!start.sp, start.pc);
+    if needs_frame_pointer {
+        fingerprint.add(0, start.fp);
+    }
+    slots.for_each(|(slot, value)| fingerprint.add(slot, value));
+    fingerprint.0
+}

@@ -1,0 +1,96 @@
+//! The last stack that was walked. The next one usually shares its outer frames, and checking the
+//! slots that those were read from is much cheaper than walking them again.
+
+use super::rules::{Registers, Step};
+use super::tree::Node;
+use crate::raw::memory;
+
+const SLOTS_PER_CHECK: usize = 8;
+
+#[derive(Clone, Copy)]
+pub struct Frame {
+    at: Registers,
+    pub node: Node,
+    /// The way outwards depends on the frame pointer here.
+    pub needs_frame_pointer: bool,
+    /// How many of `Trail::slots` the way outwards reads.
+    slot_count: usize,
+}
+
+#[derive(Default)]
+pub struct Trail {
+    /// Outermost first.
+    frames: Vec<Frame>,
+    /// Each address, with what it held.
+    pub slots: Vec<(usize, usize)>,
+}
+
+impl Trail {
+    pub fn clear(&mut self) {
+        self.frames.clear();
+        self.slots.clear();
+    }
+
+    pub fn innermost(&self) -> Option<Frame> {
+        self.frames.last().copied()
+    }
+
+    pub fn depth(&self) -> usize {
+        self.frames.len()
+    }
+
+    /// Drops the frames whose way outwards has changed.
+    ///
+    /// # Safety
+    /// The slots must still be readable.
+    #[inline(always)]
+    pub unsafe fn keep_what_holds(&mut self) {
+        // SAFETY: the caller's promise.
+        let change =
+            |&(slot, value): &(usize, usize)| unsafe { memory::read::<usize>(slot) } ^ value;
+        let groups = self.slots.as_chunks::<SLOTS_PER_CHECK>().0.iter();
+        let checked = SLOTS_PER_CHECK
+            * groups
+                .take_while(|group| group.iter().fold(0, |any, slot| any | change(slot)) == 0)
+                .count();
+        let unchanged =
+            checked + self.slots[checked..].iter().take_while(|slot| change(slot) == 0).count();
+        while self.frames.pop_if(|frame| frame.slot_count > unchanged).is_some() {}
+    }
+
+    /// Whether a walk that has got to `at` has met the trail. Drops the frames that it has passed.
+    #[inline(always)]
+    pub fn is_met_by(&mut self, at: Registers) -> bool {
+        let is_same = |frame: &Frame| {
+            (frame.at.sp, frame.at.pc) == (at.sp, at.pc)
+                && (frame.at.fp == at.fp || !frame.needs_frame_pointer)
+        };
+        while self.frames.pop_if(|frame| frame.at.sp <= at.sp && !is_same(frame)).is_some() {}
+        self.frames.last().is_some_and(is_same)
+    }
+
+    /// Adds a frame inside the innermost. `step` led outwards from it, unless it is the outermost.
+    #[inline(always)]
+    pub fn extend(&mut self, at: Registers, step: Option<&Step>, node: Node) {
+        self.trim_slots();
+        let mut needs_frame_pointer = false;
+        if let Some(step) = step {
+            let caller_needs_it = self.innermost().is_some_and(|caller| caller.needs_frame_pointer);
+            needs_frame_pointer =
+                step.used_frame_pointer || (caller_needs_it && step.frame_pointer_slot.is_none());
+            self.slots.extend(
+                step.frame_pointer_slot
+                    .filter(|_| caller_needs_it)
+                    .map(|slot| (slot, step.caller.fp)),
+            );
+            self.slots.extend(step.frame_address_slot.map(|slot| (slot, step.caller.sp)));
+            self.slots.push(step.return_address);
+        }
+        self.frames.push(Frame { at, node, needs_frame_pointer, slot_count: self.slots.len() });
+    }
+
+    #[inline(always)]
+    pub fn trim_slots(&mut self) {
+        self.slots.truncate(self.innermost().map_or(0, |frame| frame.slot_count));
+    }
+}
