@@ -34,7 +34,7 @@ fn event() -> impl Strategy<Value = Event> {
                     place: Place::Gpu(0).code(),
                     context: 1 + flags % 2,
                     stack: 0,
-                    api: b"",
+                    api: &b""[..],
                     pool: 0,
                 },
                 _ if flags == 0 => Record::ContextEnd { context: 1 + slot % 2 },

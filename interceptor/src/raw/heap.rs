@@ -63,6 +63,10 @@ fn from_reserve(bytes: usize, limit_bytes: usize) -> Option<usize> {
     Some(RESERVE.0.get() as usize + RESERVE_USED.fetch_update(Relaxed, Relaxed, grow).ok()?)
 }
 
+fn is_from_reserve(block: usize) -> bool {
+    block.wrapping_sub(RESERVE.0.get() as usize) < RESERVE_BYTES
+}
+
 fn pages(bytes: usize) -> Option<usize> {
     match Mapping::anonymous(bytes) {
         Ok(mapping) => Some(mapping.range().start),
@@ -104,14 +108,29 @@ unsafe impl GlobalAlloc for PrivateHeap {
         block.unwrap_or(0) as *mut u8
     }
 
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, bytes: usize) -> *mut u8 {
+        let range = block as usize..block as usize + layout.size();
+        // SAFETY: `alloc` gave out the block for this layout, and the caller vouches for the size.
+        unsafe {
+            if layout.size().min(bytes) > MAX_SMALL_BYTES && !is_from_reserve(range.start) {
+                return memory::remap(range, bytes).unwrap_or(0) as *mut u8;
+            }
+            let moved = self.alloc(Layout::from_size_align_unchecked(bytes, layout.align()));
+            if !moved.is_null() {
+                moved.copy_from_nonoverlapping(block, layout.size().min(bytes));
+                self.dealloc(block, layout);
+            }
+            moved
+        }
+    }
+
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         let block = block as usize;
-        let is_from_reserve = block.wrapping_sub(RESERVE.0.get() as usize) < RESERVE_BYTES;
         // SAFETY: `alloc` gave out the block for this layout.
         unsafe {
             match size_class(layout) {
                 Some((list, _)) => list.push(block),
-                None if is_from_reserve => {}
+                None if is_from_reserve(block) => {}
                 None => memory::unmap(block..block + layout.size()),
             }
         }

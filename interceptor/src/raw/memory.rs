@@ -98,6 +98,17 @@ pub(super) unsafe fn unmap(range: Range<usize>) {
     _ = unsafe { syscall(libc::SYS_munmap, [range.start, range.len()]) };
 }
 
+/// Resizes a mapping without copying it, and gives its new start.
+///
+/// # Safety
+/// If this succeeds, nothing may use `range` afterwards.
+pub(super) unsafe fn remap(range: Range<usize>, length: usize) -> Result<usize, Errno> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        syscall(libc::SYS_mremap, [range.start, range.len(), length, libc::MREMAP_MAYMOVE as usize])
+    }
+}
+
 /// # Safety
 /// Nothing may use the pages of `range` in a way that `protection` forbids.
 pub(super) unsafe fn protect(range: Range<usize>, protection: i32) -> Result<(), Errno> {

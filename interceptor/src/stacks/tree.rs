@@ -64,31 +64,54 @@ const JOINED: u32 = 2;
 const OPERATOR: u32 = 3;
 const CUT: u32 = 4;
 
+const MAX_LATEST: usize = 4 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(C, packed(4))]
+struct Link {
+    parent: Node,
+    address: u64,
+}
+
+const NO_LINK: Link = Link { parent: Node::MAX, address: 0 };
+
 #[derive(Default)]
 pub struct Tree {
     /// By kind, parent and what tells siblings apart.
     nodes: Cache<(u64, u64), Node>,
     node_count: Node,
+    /// The parent and address of each of the latest nodes that is a native frame. A new stack's
+    /// frames are numbered in a row, so most are found here, next to their parent, and need no entry
+    /// in `nodes`. Importing PyTorch makes millions.
+    latest: Vec<Link>,
 }
 
 impl Tree {
     #[inline(always)]
-    fn intern(
-        &mut self,
-        lane: &mut Lane,
-        (kind, parent, key): (u32, Node, u64),
-        definition: &Event,
-    ) -> Node {
-        let key = (u64::from(kind) << 32 | u64::from(parent), key);
+    fn intern(&mut self, lane: &mut Lane, key: (u32, Node, u64), definition: &Event) -> Node {
+        let key = table_key(key);
         self.nodes.get(&key).copied().unwrap_or_else(|| self.add(lane, key, definition))
     }
 
-    #[cold]
+    #[inline(never)]
     fn add(&mut self, lane: &mut Lane, key: (u64, u64), definition: &Event) -> Node {
         let Some(node) = self.node_count.checked_add(1) else { return ROOT };
         lane.define(definition);
         self.node_count = node;
-        self.nodes.put(key, node);
+        let link = match *definition {
+            Record::NativeFrame { parent, address } if parent + 1 == node.into() => {
+                Link { parent: node - 1, address }
+            }
+            _ => NO_LINK,
+        };
+        if self.latest.len() < MAX_LATEST && self.latest.try_reserve(1).is_ok() {
+            self.latest.push(link);
+        } else {
+            self.latest.clear();
+        }
+        if link == NO_LINK {
+            self.nodes.put(key, node);
+        }
         node
     }
 
@@ -97,12 +120,17 @@ impl Tree {
         if is_whole { ROOT } else { self.intern(lane, (CUT, ROOT, 0), &Record::StackCut {}) }
     }
 
+    #[inline(always)]
     pub fn native(&mut self, lane: &mut Lane, parent: Node, address: u64) -> Node {
-        self.intern(
-            lane,
-            (NATIVE, parent, address),
-            &Record::NativeFrame { parent: parent.into(), address },
-        )
+        let (key, definition) =
+            ((NATIVE, parent, address), Record::NativeFrame { parent: parent.into(), address });
+        let newer_count = (self.node_count - parent) as usize;
+        match self.latest.len().checked_sub(newer_count).and_then(|next| self.latest.get(next)) {
+            Some(&link) if link == (Link { parent, address }) => parent + 1,
+            // The newest node has no children yet.
+            _ if newer_count == 0 => self.add(lane, table_key(key), &definition),
+            _ => self.intern(lane, key, &definition),
+        }
     }
 
     pub fn python(
@@ -135,5 +163,11 @@ impl Tree {
 
     pub fn forget_addresses(&mut self) {
         self.nodes.clear();
+        self.latest.clear();
     }
+}
+
+#[inline(always)]
+fn table_key((kind, parent, distinction): (u32, Node, u64)) -> (u64, u64) {
+    (u64::from(kind) << 32 | u64::from(parent), distinction)
 }

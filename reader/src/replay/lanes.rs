@@ -11,9 +11,8 @@ use std::collections::BTreeMap;
 #[derive(Clone, Copy, Default)]
 struct Node {
     stack: u32,
-    /// The origin that this stack last had, and under what other circumstances.
+    /// The origin that this stack last had, or 0.
     origin: u32,
-    circumstances: (u32, u32, LocalAccount, u16),
 }
 
 pub struct Lane {
@@ -23,7 +22,7 @@ pub struct Lane {
     nodes: Vec<Node>,
     codes: Vec<u32>,
     /// By start: the end, the bias and the binary.
-    modules: BTreeMap<u64, (u64, u64, u32)>,
+    modules: BTreeMap<u64, (u64, u64, u16)>,
 }
 
 impl Default for Lane {
@@ -45,7 +44,7 @@ impl Lane {
     }
 
     pub fn define(&mut self, origins: &mut Origins, node: StackNode) {
-        self.nodes.push(Node { stack: origins.stacks.id(node), ..Node::default() });
+        self.nodes.push(Node { stack: origins.stacks.push(node), origin: 0 });
     }
 
     pub fn define_module(
@@ -56,7 +55,8 @@ impl Lane {
     ) {
         self.modules
             .retain(|&other_start, &mut (other_end, ..)| other_end <= start || end <= other_start);
-        self.modules.insert(start, (end, bias, origins.binaries.id(binary)));
+        self.modules
+            .insert(start, (end, bias, origins.binaries.id(binary).try_into().unwrap_or(0)));
     }
 
     pub fn define_native(
@@ -101,38 +101,30 @@ pub struct Site<'a> {
 
 impl Site<'_> {
     #[inline(always)]
-    pub fn origin(&mut self, account: LocalAccount, bytes: u64) -> Result<u32, Malformed> {
-        let circumstances =
-            (self.lane.thread, self.threads.range_version, account, self.api as u16);
-        let node = self.lane.nodes.get(self.node as usize).ok_or(Malformed)?;
-        if node.circumstances == circumstances && node.origin != 0 && self.api <= u16::MAX.into() {
-            return Ok(node.origin);
-        }
-        let stack = node.stack;
-        let origin = self.intern(account, stack, bytes);
-        if !self.detail.sizes {
-            self.lane.nodes[self.node as usize] = Node { stack, origin, circumstances };
-        }
-        Ok(origin)
-    }
-
-    #[inline(never)]
-    fn intern(&mut self, account: LocalAccount, stack: u32, block_bytes: u64) -> u32 {
-        let (thread, detail) = (self.lane.thread, self.detail);
+    pub fn origin(&mut self, account: LocalAccount, block_bytes: u64) -> Result<u32, Malformed> {
+        let (thread, detail, origins) = (self.lane.thread, self.detail, &mut self.origins.origins);
+        let node = self.lane.nodes.get_mut(self.node as usize).ok_or(Malformed)?;
         if detail.sizes {
-            return self.origins.origins.id(Origin { account, block_bytes, ..Origin::default() });
+            return Ok(origins.id(Origin { account, block_bytes, ..Origin::default() }));
         }
         let (range, is_range_inherited) =
             if detail.ranges { self.threads.range(thread) } else { (0, false) };
-        self.origins.origins.id(Origin {
+        let origin = Origin {
             account,
             api: self.api,
-            stack,
+            stack: node.stack,
             lineage: self.threads.lineage(thread),
             thread: if detail.threads { thread } else { 0 },
             range,
             is_range_inherited,
             block_bytes: 0,
-        })
+        };
+        // Most stacks only ever have one origin, which then needs no lookup.
+        if node.origin == 0 {
+            node.origin = origins.push(origin);
+        } else if *origins.get(node.origin) != origin {
+            node.origin = origins.id(origin);
+        }
+        Ok(node.origin)
     }
 }

@@ -1,29 +1,50 @@
-//! Who allocated: one process's stacks, threads, ranges and calls, each interned.
+//! Who allocated: one process's stacks, threads, ranges and calls, by id.
 
 use super::LocalAccount;
-use crate::FastMap;
-use std::hash::Hash;
+use foldhash::fast::RandomState;
+use std::hash::{BuildHasher, Hash};
 
-/// Gives equal values one id. Id 0 is the default value.
+/// Values by id. Id 0 is the default value.
 pub struct Interner<T> {
     values: Vec<T>,
-    ids: FastMap<T, u32>,
+    /// Of the values that came through `id`.
+    ids: hashbrown::HashTable<u32>,
+    hasher: RandomState,
 }
 
-impl<T: Clone + Default + Eq + Hash> Default for Interner<T> {
+impl<T: Default + Eq + Hash> Default for Interner<T> {
     fn default() -> Self {
-        Self { values: vec![T::default()], ids: [(T::default(), 0)].into_iter().collect() }
+        let mut interner =
+            Self { values: Vec::new(), ids: Default::default(), hasher: Default::default() };
+        interner.id(T::default());
+        interner
     }
 }
 
-impl<T: Clone + Eq + Hash> Interner<T> {
+impl<T: Eq + Hash> Interner<T> {
+    /// Gives equal values one id.
     pub fn id(&mut self, value: T) -> u32 {
-        *self.ids.entry(value).or_insert_with_key(|value| {
-            self.values.push(value.clone());
-            self.values.len() as u32 - 1
-        })
+        let (values, hasher) = (&self.values, &self.hasher);
+        let entry = self.ids.entry(
+            hasher.hash_one(&value),
+            |&id| values[id as usize] == value,
+            |&id| hasher.hash_one(&values[id as usize]),
+        );
+        let id = *entry.or_insert(values.len() as u32).get();
+        if id as usize == values.len() {
+            self.values.push(value);
+        }
+        id
     }
 
+    /// Gives a new id without looking: for the millions of values that are known to be new.
+    #[inline(always)]
+    pub fn push(&mut self, value: T) -> u32 {
+        self.values.push(value);
+        self.values.len() as u32 - 1
+    }
+
+    #[inline(always)]
     pub fn get(&self, id: u32) -> &T {
         &self.values[id as usize]
     }
@@ -65,7 +86,7 @@ pub enum StackNode {
     /// `offset` is a return address less the module's bias. Module 0 is unknown code.
     Native {
         parent: u32,
-        module: u32,
+        module: u16,
         offset: u64,
     },
     Python {
@@ -83,6 +104,8 @@ pub enum StackNode {
         name: u32,
     },
 }
+
+const _: () = assert!(size_of::<StackNode>() == 16);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Binary {

@@ -32,8 +32,6 @@ pub struct Threads {
     /// Ranges that belong to no thread.
     started: Vec<OpenRange>,
     opened_count: u64,
-    /// Changes whenever some thread's range may have.
-    pub range_version: u32,
 }
 
 impl Threads {
@@ -41,14 +39,7 @@ impl Threads {
     pub fn new(origins: &mut Origins) -> Self {
         origins.threads.push(ThreadName::default());
         let (by_serial, by_handle, started) = Default::default();
-        Self {
-            threads: vec![Thread::default()],
-            by_serial,
-            by_handle,
-            started,
-            opened_count: 0,
-            range_version: 0,
-        }
+        Self { threads: vec![Thread::default()], by_serial, by_handle, started, opened_count: 0 }
     }
 
     fn with_serial(&mut self, origins: &mut Origins, serial: u64) -> u32 {
@@ -93,6 +84,7 @@ impl Threads {
             Thread { creator: Some(creator), lineage, pushed: Vec::new() };
     }
 
+    #[inline(always)]
     pub fn lineage(&self, thread: u32) -> u32 {
         self.threads[thread as usize].lineage
     }
@@ -112,7 +104,6 @@ impl Threads {
     }
 
     fn open_ranges(&mut self, thread: Option<u32>) -> &mut Vec<OpenRange> {
-        self.range_version = self.range_version.wrapping_add(1);
         match thread {
             Some(thread) => &mut self.threads[thread as usize].pushed,
             None => &mut self.started,
