@@ -1,6 +1,6 @@
 //! A model's counts as bytes, for one choice of types, context and batch.
 
-use super::cache::Cache;
+use super::cache::{Cache, Form};
 use super::dtype::{Dtype, FLOAT16, FLOAT32};
 use super::weights::Format;
 use super::{Derived, Model, parameters};
@@ -75,9 +75,17 @@ impl<'a> Estimate<'a> {
         if choices.dtype.is_none() {
             estimate.take_weights_as_stored();
         } else if dtype.is_quantised() {
-            estimate.notes.push(format!("Every weight is counted as {}. Real quantised models keep some tensors wider, and are larger.", dtype.name));
+            estimate.notes.push(format!(
+                "Every weight is counted as {}. Real quantised models \
+                keep some tensors wider, and are larger.",
+                dtype.name
+            ));
             if choices.kv_dtype.is_none() {
-                estimate.notes.push("The cache follows --dtype. Most runtimes keep it in 16 bits: add --kv-dtype float16.".into());
+                estimate.notes.push(
+                    "The cache follows --dtype. Most runtimes keep it in 16 \
+                    bits: add --kv-dtype float16."
+                        .into(),
+                );
             }
         }
         estimate.add_notes();
@@ -104,7 +112,11 @@ impl<'a> Estimate<'a> {
             Ok(wide) if is_plain_fp8 => {
                 self.weight_dtype = Dtype::parse("float8").ok();
                 self.weight_bytes = Ok(count - wide + self.compute_dtype.bytes(wide));
-                self.notes.push("The weights' size is approximate: one byte each, but for the embeddings, and no scales.".into());
+                self.notes.push(
+                    "The weights' size is approximate: one byte each, but for the \
+                    embeddings, and no scales."
+                        .into(),
+                );
             }
             _ => {
                 self.weight_bytes = Err(
@@ -118,12 +130,18 @@ impl<'a> Estimate<'a> {
     fn add_notes(&mut self) {
         let model = self.model;
         if self.cache().is_some_and(|cache| cache.is_assumed) {
-            self.notes.push("This architecture is not known. Its cache is worked out from the usual fields of a config.".into());
+            self.notes.push(
+                "This architecture is not known. Its cache is worked out from the \
+                usual fields of a config."
+                    .into(),
+            );
         }
-        if self.cache().is_some_and(|cache| {
-            cache.groups.iter().any(|(attention, _)| attention.window_tokens.is_some())
-        }) {
-            self.notes.push("Windowed layers stop growing once full. A runtime that keeps their old tokens needs more.".into());
+        if self.cache().is_some_and(|cache| cache.has(|form| matches!(form, Form::Window { .. }))) {
+            self.notes.push(
+                "Windowed layers stop growing once full. A runtime that keeps their \
+                old tokens needs more."
+                    .into(),
+            );
         }
         if let Some((_, stored)) =
             model.stored.as_ref().filter(|(_, stored)| stored.drafting_bytes > 0)

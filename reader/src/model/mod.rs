@@ -61,14 +61,18 @@ impl Model {
         let config = whole.text_part();
         ensure!(
             headers.is_some() || whole.has("model_type") || config.has(config::LAYERS),
-            "{config_name}: has neither model_type nor num_hidden_layers; give a model's config.json"
+            "{config_name}: has neither model_type nor num_hidden_layers; give a model's \
+             config.json"
         );
         let stored = headers.map(|(format, headers)| {
             warnings.extend(headers.warnings);
             (format, Stored::tally(&headers.tensors, format, &whole))
         });
-        let computed_parameters =
-            derived(parameters::count(&whole)).map_err(|error| faulty(&config_name, error))?;
+        let computed_parameters = match derived(parameters::count(&whole)) {
+            // Headers make up for a fault in a field that only this count reads.
+            Err(error) if stored.is_some() => Err(error.to_string()),
+            counted => counted.map_err(|error| faulty(&config_name, error))?,
+        };
         let cache = match has_config {
             true => derived(Cache::of(&config)).map_err(|error| faulty(&config_name, error))?,
             false => Err("there is no config.json beside the weights".into()),

@@ -1,6 +1,6 @@
 //! An estimate as text and as JSON.
 
-use super::cache::Cache;
+use super::cache::{Cache, Form};
 use super::config::Config;
 use super::estimate::{Estimate, Fit};
 use super::json::Object;
@@ -11,7 +11,8 @@ use crate::views::{JSON_SCHEMA, Style};
 use serde_json::{Value, json};
 use std::io::{self, Write};
 
-const NOT_INCLUDED: &str = "Activations, the CUDA context and the allocator's slack are not included: leave room for them.";
+const NOT_INCLUDED: &str = "Activations, the CUDA context and the allocator's slack are not \
+    included: leave room for them.";
 const SHOWN_TYPES: usize = 3;
 
 /// One account's peak in a recorded run.
@@ -34,6 +35,18 @@ pub(super) fn size(bytes: u128) -> String {
 
 pub(super) fn count(count: u128) -> String {
     u64::try_from(count).map_or(count.to_string(), units::count)
+}
+
+fn described(form: Form) -> String {
+    match form {
+        Form::Full => "full attention".into(),
+        Form::Latent => "latent attention".into(),
+        Form::Window { tokens } => format!("a window of {} tokens", count(tokens)),
+        Form::Summary { tokens_per_entry: 1 } => "an index for sparse attention".into(),
+        Form::Summary { tokens_per_entry } => {
+            format!("a summary of every {tokens_per_entry} tokens")
+        }
+    }
 }
 
 fn number(figure: Option<u128>) -> Option<u64> {
@@ -150,7 +163,7 @@ impl View<'_> {
             figure.map(|figure| units::counted(figure as usize, one, many))
         };
         let has_heads =
-            |cache: &Cache| cache.groups.iter().any(|(attention, _)| !attention.is_latent);
+            |cache: &Cache| cache.has(|form| matches!(form, Form::Full | Form::Window { .. }));
         let kv_heads =
             model.most(Config::kv_heads).filter(|_| self.estimate.cache().is_some_and(has_heads));
         let parts = [
@@ -234,18 +247,14 @@ impl View<'_> {
                 estimate.kv_dtype.name,
             ]);
             let is_plain = cache.groups.iter().all(|&(attention, count)| {
-                attention.window_tokens.is_none()
-                    && !attention.is_latent
-                    && Some(count) == estimate.model.layer_count()
+                attention.form == Form::Full && Some(count) == estimate.model.layer_count()
             });
             for &(attention, layer_count) in cache.groups.iter().filter(|_| !is_plain) {
-                let kind = if attention.is_latent { "latent" } else { "full" };
-                let kind = attention.window_tokens.map_or(format!("{kind} attention"), |window| {
-                    format!("a window of {} tokens", count(window))
-                });
                 let bytes =
-                    estimate.kv_dtype.bytes(attention.values_per_token * layer_count as u128);
-                table.row(["", &size(bytes), &format!("in {} with {kind}", layers(layer_count))]);
+                    estimate.kv_dtype.bytes(attention.values_per_token() * layer_count as u128);
+                let place =
+                    format!("in {} with {}", layers(layer_count), described(attention.form));
+                table.row(["", &size(bytes), &place]);
             }
             if cache.sharing_layers > 0 {
                 table.row([
@@ -269,11 +278,7 @@ impl View<'_> {
             );
         }
         if let Some(bytes) = estimate.state_bytes().filter(|&bytes| bytes > 0) {
-            let extent = format!(
-                "{} a sequence, in {} with linear attention",
-                size(bytes),
-                layers(cache.linear_layers)
-            );
+            let extent = format!("{} a sequence, however long", size(bytes));
             table.row(["State", &size(bytes.saturating_mul(estimate.batch)), &extent]);
         }
     }

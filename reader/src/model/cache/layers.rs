@@ -10,6 +10,10 @@ pub enum Kind {
     Chunked,
     /// Full attention with a second, small cache of keys that picks the tokens to attend to.
     Indexed,
+    /// A window, and an index and a summary of all that came before.
+    Compressed,
+    /// A window, and a coarser summary.
+    HeavilyCompressed,
     /// Linear attention, a state-space layer or a convolution: a state of fixed size.
     Linear,
     /// Linear, and full attention too.
@@ -30,7 +34,10 @@ pub fn layers(config: &Config) -> Result<Vec<Layer>> {
     let first_sharing = count.saturating_sub(config.size_or("num_kv_shared_layers", 0)? as usize);
     let layer_at = |index| {
         let mut config = config.of_layer(index);
-        let kind = kind_of(&config, index, count)?;
+        let kind = match kind_of(&config, index, count)? {
+            Kind::Full if config.has("indexer_compress_ratio") => Kind::Indexed,
+            kind => kind,
+        };
         adapt(&mut config, kind)?;
         Ok(Layer { kind, is_sharing: index >= first_sharing, config })
     };
@@ -66,12 +73,23 @@ fn kind_of(config: &Config, index: usize, count: usize) -> Result<Kind> {
         ensure!(names.len() >= count, "layer_types names {} layers of {count}", names.len());
         return named(names[index].as_str().unwrap_or("null"));
     }
+    if config.is_one_of("deepseek_v4") {
+        return match config.list("compress_ratios").and_then(|ratios| ratios.get(index)?.as_u64()) {
+            Some(0) => Ok(Kind::Sliding),
+            Some(4) => Ok(Kind::Compressed),
+            Some(128) => Ok(Kind::HeavilyCompressed),
+            _ => underivable("the config does not say how each layer compresses"),
+        };
+    }
     if let Some(pattern) = config.text("hybrid_override_pattern") {
         return named(pattern.get(index..=index).unwrap_or(pattern));
     }
     match linear_rule(config, index)? {
         Some(kind) => Ok(kind),
-        None if config.has("index_head_dim") => Ok(Kind::Indexed),
+        None if config.has("sparse_attention_config") => {
+            underivable("the config does not list its layer_types")
+        }
+        None if config.has("index_head_dim") && config.has("kv_lora_rank") => Ok(Kind::Indexed),
         None => window_rule(config, index),
     }
 }
@@ -81,7 +99,12 @@ fn named(name: &str) -> Result<Kind> {
         "full_attention" | "attention" | "*" => Kind::Full,
         "sliding_attention" => Kind::Sliding,
         "chunked_attention" => Kind::Chunked,
-        "indexed_attention" | "deepseek_sparse_attention" => Kind::Indexed,
+        "indexed_attention"
+        | "deepseek_sparse_attention"
+        | "minimax_m3_sparse"
+        | "qwen_sparse_attention" => Kind::Indexed,
+        "compressed_sparse_attention" => Kind::Compressed,
+        "heavily_compressed_attention" => Kind::HeavilyCompressed,
         "linear_attention" | "mamba" | "conv" | "M" => Kind::Linear,
         "hybrid" => Kind::Hybrid,
         "mlp" | "moe" | "-" | "E" => Kind::FeedForward,
@@ -110,6 +133,7 @@ fn linear_rule(config: &Config, index: usize) -> Result<Option<Kind>> {
         kinds.get(index).is_some_and(|kind| *kind == 1)
     } else if config.has("mamba_d_state")
         || config.has("linear_head_dim")
+        || config.has("linear_num_value_heads")
         || config.is_one_of("minimax")
     {
         return underivable("the config does not say which layers attend");

@@ -2,9 +2,10 @@
 
 mod families;
 pub mod layers;
+mod sparse;
 pub mod state;
 
-use super::config::{Config, underivable};
+use super::config::Config;
 use anyhow::Result;
 use families::Standing;
 use layers::{Kind, Layer};
@@ -15,18 +16,50 @@ pub struct Cache {
     /// Layers that are alike, and how many there are of each.
     pub groups: Vec<(Attention, usize)>,
     pub state: State,
-    pub linear_layers: usize,
     pub sharing_layers: usize,
     pub cross_values_per_source_token: u128,
     /// The family is not known, and was taken for an ordinary one.
     pub is_assumed: bool,
 }
 
+/// What one layer keeps of the tokens that it has read.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Attention {
-    pub values_per_token: u128,
-    pub window_tokens: Option<u128>,
-    pub is_latent: bool,
+    pub values_per_entry: u128,
+    pub form: Form,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Full,
+    Latent,
+    Window {
+        tokens: u128,
+    },
+    /// Beside a layer's keys and values: one entry for each group of tokens.
+    Summary {
+        tokens_per_entry: u128,
+    },
+}
+
+impl Attention {
+    /// While its window is not full.
+    pub fn values_per_token(self) -> u128 {
+        match self.form {
+            Form::Summary { tokens_per_entry } => self.values_per_entry.div_ceil(tokens_per_entry),
+            _ => self.values_per_entry,
+        }
+    }
+
+    fn values_at(self, context_tokens: u128) -> u128 {
+        let entries = match self.form {
+            Form::Full | Form::Latent => context_tokens,
+            // The token being read completes a window, so one fewer is kept.
+            Form::Window { tokens } => context_tokens.min(tokens - 1),
+            Form::Summary { tokens_per_entry } => context_tokens.div_ceil(tokens_per_entry),
+        };
+        self.values_per_entry * entries
+    }
 }
 
 impl Cache {
@@ -49,7 +82,6 @@ impl Cache {
             let state = state::of_layer(config)?;
             self.state.plain_values += state.plain_values;
             self.state.float32_values += state.float32_values;
-            self.linear_layers += 1;
         }
         if matches!(kind, Kind::Linear | Kind::FeedForward) {
             return Ok(());
@@ -58,66 +90,60 @@ impl Cache {
             self.sharing_layers += 1;
             return Ok(());
         }
-        let latent_size = config.size("kv_lora_rank")?;
-        let mut values_per_token = match latent_size {
-            Some(size) => size + config.size_or("qk_rope_head_dim", 0)?,
+        let (values_per_entry, unbounded) = match config.size("kv_lora_rank")? {
+            Some(size) => (size + config.size_or("qk_rope_head_dim", 0)?, Form::Latent),
             None => {
                 let key_size = config.head_size()?;
-                config.kv_heads()? * (key_size + config.size_or("v_head_dim", key_size)?)
+                (
+                    config.kv_heads()? * (key_size + config.size_or("v_head_dim", key_size)?),
+                    Form::Full,
+                )
             }
         };
         if kind == Kind::CrossOnly
             || config.flag("is_encoder_decoder")
             || config.flag("add_cross_attention")
         {
-            self.cross_values_per_source_token += values_per_token;
+            self.cross_values_per_source_token += values_per_entry;
         }
-        let mut window_tokens = None;
-        match kind {
+        let form = match kind {
             Kind::CrossOnly => return Ok(()),
-            Kind::Sliding => window_tokens = Some(config.need("sliding_window")?),
-            Kind::Chunked => window_tokens = Some(config.need("attention_chunk_size")?),
-            Kind::Indexed => values_per_token += index_values(config, index)?,
-            _ => {}
-        }
-        let attention =
-            Attention { values_per_token, window_tokens, is_latent: latent_size.is_some() };
-        match self.groups.iter_mut().find(|(known, _)| *known == attention) {
-            Some((_, count)) => *count += 1,
-            None => self.groups.push((attention, 1)),
+            Kind::Sliding | Kind::Compressed | Kind::HeavilyCompressed => {
+                Form::Window { tokens: config.need("sliding_window")? }
+            }
+            Kind::Chunked => Form::Window { tokens: config.need("attention_chunk_size")? },
+            _ => unbounded,
+        };
+        self.add_to_group(Attention { values_per_entry, form });
+        if let Some(summary) = sparse::of_layer(layer, index)? {
+            self.state.plain_values += summary.pending_values;
+            self.add_to_group(summary.attention);
         }
         Ok(())
     }
 
-    /// While no window is full.
+    fn add_to_group(&mut self, attention: Attention) {
+        match self.groups.iter_mut().find(|(known, _)| *known == attention) {
+            Some((_, count)) => *count += 1,
+            None => self.groups.push((attention, 1)),
+        }
+    }
+
+    pub fn has(&self, is_wanted: impl Fn(Form) -> bool) -> bool {
+        self.groups.iter().any(|(attention, _)| is_wanted(attention.form))
+    }
+
     pub fn values_per_token(&self) -> u128 {
         self.groups
             .iter()
-            .map(|&(attention, count)| attention.values_per_token * count as u128)
+            .map(|&(attention, count)| attention.values_per_token() * count as u128)
             .sum()
     }
 
     pub fn values_at(&self, context_tokens: u128) -> u128 {
-        let of_group = |&(attention, count): &(Attention, usize)| {
-            // The token being read completes a window, so one fewer is kept.
-            let kept = attention
-                .window_tokens
-                .map_or(context_tokens, |window| context_tokens.min(window - 1));
-            attention.values_per_token * kept * count as u128
-        };
-        self.groups.iter().map(of_group).sum()
-    }
-}
-
-fn index_values(config: &Config, index: usize) -> Result<u128> {
-    match config.list("indexer_types").and_then(|types| types.get(index)) {
-        _ if !config.has("kv_lora_rank") => {
-            underivable("its sparse attention is of an unknown kind")
-        }
-        Some(kind) if kind == "shared" => Ok(0),
-        None if config.size_or("index_topk_freq", 1)? > 1 || config.has("index_topk_pattern") => {
-            underivable("the config does not list which layers share an index")
-        }
-        _ => config.need("index_head_dim"),
+        self.groups
+            .iter()
+            .map(|&(attention, count)| attention.values_at(context_tokens) * count as u128)
+            .sum()
     }
 }

@@ -75,10 +75,10 @@ impl Config {
                 window,
             );
         }
-        fields.insert(
-            "is_decoder".into(),
-            (family != "bert" && get("attention.causal") != Some(false.into())).into(),
-        );
+        let is_encoder =
+            matches!(family, "bert" | "t5encoder") || get("attention.causal") == Some(false.into());
+        let class = if is_encoder { "EncoderModel" } else { "ForCausalLM" };
+        fields.insert("architectures".into(), json!([class]));
 
         let mut config = Self::new(fields);
         let Some(block_count) = config.size(LAYERS)? else { return Ok(config) };

@@ -20,13 +20,17 @@ pub const FEED_WIDTH: &str = "intermediate_size";
 /// Each field, and the spellings that it is taken from, best first. A decoder's own come first.
 #[rustfmt::skip]
 const SPELLINGS: [(&str, &str); 16] = [
-    (LAYERS, "num_decoder_layers decoder_layers num_hidden_layers n_layer n_layers num_layers num_transformer_layers"),
+    (LAYERS, "num_decoder_layers decoder_layers num_hidden_layers n_layer n_layers num_layers \
+      num_transformer_layers"),
     (WIDTH, "hidden_size n_embd n_embed d_model dim model_dim"),
-    (HEADS, "decoder_attention_heads num_decoder_attention_heads num_attention_heads n_head n_heads num_heads attention_heads num_query_heads"),
-    (KV_HEADS, "attn_config.kv_n_heads num_key_value_heads num_kv_heads n_head_kv n_kv_heads num_query_groups"),
+    (HEADS, "decoder_attention_heads num_decoder_attention_heads num_attention_heads n_head \
+      n_heads num_heads attention_heads num_query_heads"),
+    (KV_HEADS, "attn_config.kv_n_heads num_key_value_heads num_kv_heads n_head_kv n_kv_heads \
+      num_query_groups"),
     ("head_dim", "attention_head_dim head_dim d_kv kv_channels"),
     (FEED_WIDTH, "intermediate_size n_inner ffn_dim ffn_hidden_size d_ff hidden_dim"),
-    ("max_position_embeddings", "max_target_positions max_position_embeddings n_positions max_seq_len seq_length model_max_length n_ctx"),
+    ("max_position_embeddings", "max_target_positions max_position_embeddings n_positions \
+      max_seq_len seq_length model_max_length n_ctx"),
     ("layer_types", "layer_types layers_block_type"),
     ("num_experts", "num_experts num_local_experts n_routed_experts"),
     ("dtype", "dtype torch_dtype"),
@@ -82,7 +86,7 @@ impl Config {
         config
     }
 
-    /// A nested config. transformers leaves out even the sizes of those, where they are its defaults.
+    /// A nested config. transformers leaves out even its sizes, where they are the defaults.
     pub fn part(&self, key: &str) -> Option<Self> {
         let mut fields = self.get(key)?.as_object()?.clone();
         if fields.get("model_type").is_none_or(Value::is_null) {

@@ -111,7 +111,8 @@ impl Hub {
 
     pub fn not_found(&self) -> Unavailable {
         self.failure(&format!(
-            "no such file or folder, and no such model at {}; check the name, and set HF_TOKEN if it is private",
+            "no such file or folder, and no such model at {}; check the name, and set HF_TOKEN \
+             if it is private",
             self.host()
         ))
     }
@@ -131,7 +132,8 @@ impl Hub {
     fn get(&self, url: &str, range: Option<(u64, u64)>) -> Result<Option<Response<Body>>> {
         if self.is_offline {
             return Err(self.failure(
-                "not on this machine, and HF_HUB_OFFLINE is set; unset it, or give the model's folder",
+                "not on this machine, and HF_HUB_OFFLINE is set; unset it, or give the model's \
+                 folder",
             ));
         }
         let Some(hub_origin) = origin(&self.endpoint) else {
@@ -179,7 +181,8 @@ impl Hub {
             }
             (404, _) => return Ok(None),
             (401 | 403, _) => format!(
-                "{host} refused access ({status}): the model is gated, private or unknown; check the name, and {remedy}"
+                "{host} refused access ({status}): the model is gated, private or unknown; check \
+                 the name, and {remedy}"
             ),
             _ => format!("{host} answered {status}; try again later"),
         };

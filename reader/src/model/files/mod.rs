@@ -54,7 +54,10 @@ impl Files {
                 bail!("{name}: cannot be read: {error}")
             }
             Err(_) => Self::on_hub(name, revision).ok_or_else(|| {
-                anyhow!("{name}: no such file or folder; give one, or a Hugging Face name such as Qwen/Qwen3-8B")
+                anyhow!(
+                    "{name}: no such file or folder; give one, or a Hugging Face name such \
+                    as Qwen/Qwen3-8B"
+                )
             }),
         }
     }
@@ -155,11 +158,13 @@ impl Files {
                     "{name}: no GGUF file has {tag} in its name; leave it out to see the choices"
                 ),
                 (false, None) => anyhow!(
-                    "{name}: has no config.json, safetensors or GGUF file at its top; name a file after it"
+                    "{name}: has no config.json, safetensors or GGUF file at its top; name a \
+                     file after it"
                 ),
             },
             (None, ..) => anyhow!(
-                "{name}: holds no config.json, safetensors or GGUF file; give the model's own folder"
+                "{name}: holds no config.json, safetensors or GGUF file; give the model's own \
+                 folder"
             ),
         }
     }

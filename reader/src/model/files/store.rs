@@ -53,7 +53,8 @@ impl Store {
         let Some(Opened { name, size_bytes, reader }) = self.open(file)? else { return Ok(None) };
         ensure!(
             size_bytes.unwrap_or(0) <= MAX_TEXT_BYTES,
-            "{name}: too large for a config; give a config.json, a .safetensors or .gguf file, or their folder"
+            "{name}: too large for a config; give a config.json, a .safetensors or .gguf file, \
+             or their folder"
         );
         let mut bytes = Vec::new();
         reader

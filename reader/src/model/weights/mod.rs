@@ -99,10 +99,14 @@ fn read_one(store: &Store, file: &str, format: Format) -> Result<(Header, Option
         Format::Gguf => gguf::read(first_bytes, &mut reader, size_bytes),
     };
     let header = header.map_err(|error| header_failure(&name, error))?;
-    let warning = size_bytes.filter(|&size_bytes| size_bytes < header.file_bytes).map(|size_bytes| {
-        let (has, whole) = (units::count(size_bytes), units::count(header.file_bytes));
-        format!("{name}: is cut short, at {has} of {whole} bytes; the figures are those of the whole file")
-    });
+    let warning =
+        size_bytes.filter(|&size_bytes| size_bytes < header.file_bytes).map(|size_bytes| {
+            let (has, whole) = (units::count(size_bytes), units::count(header.file_bytes));
+            format!(
+                "{name}: is cut short, at {has} of {whole} bytes; the figures are those of the \
+            whole file"
+            )
+        });
     Ok((header, warning))
 }
 

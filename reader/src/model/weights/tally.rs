@@ -10,9 +10,11 @@ use crate::model::dtype::Dtype;
 const BUFFERS: &str = "
     causal_mask cos_cached e_score_correction_bias final_logits_bias inv_freq masked_bias
     num_batches_tracked position_ids relative_position_index running_mean running_var sin_cached
-    token_type_ids";
-const GGUF_BUFFERS: [&str; 3] =
-    ["rope_freqs.weight", "rope_factors_long.weight", "rope_factors_short.weight"];
+    token_type_ids _float_tensor";
+/// Whole names: GGUF's rotary tables, and a tensor that T5 stores but never loads.
+const OTHER_BUFFERS: &str = "
+    rope_factors_long.weight rope_factors_short.weight rope_freqs.weight
+    decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight";
 
 /// Any word of a name. These take memory, but only say how to read a quantised tensor.
 const SCALES: &str = "
@@ -98,7 +100,7 @@ fn is_buffer(tensor: &Tensor) -> bool {
     is_mask
         || tensor.dtype == "BOOL"
         || is_among(last_word, BUFFERS)
-        || GGUF_BUFFERS.contains(&tensor.name.as_str())
+        || is_among(&tensor.name, OTHER_BUFFERS)
 }
 
 fn is_copy(tensor: &Tensor, tensors: &[Tensor], config: &Config) -> bool {
