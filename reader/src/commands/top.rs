@@ -90,7 +90,7 @@ impl Snapshot {
         )
     }
 
-    fn title(&self, run: &Run) -> String {
+    pub fn title(&self, run: &Run) -> String {
         let time = units::time(self.time_ns.unwrap_or(0));
         let when = match self.moment {
             Moment::Peak => format!("its peak ({time})"),

@@ -20,7 +20,7 @@ mod workers;
 pub use accounts::{Account, Accounts};
 pub use change::{Change, Event, Gauge, Kind, LocalAccount};
 pub use failures::Failure;
-pub use origins::{Binary, Detail, Origin, Origins, StackNode};
+pub use origins::{Binary, Detail, Interner, Origin, Origins, StackNode};
 
 use crate::run::Run;
 use crossbeam_channel::Receiver;
