@@ -128,10 +128,16 @@ def test_a_whole_history_has_pytorchs_own_figures(dumped):
 def test_a_late_history_counts_what_was_live_and_says_so(dumped):
     folder, figures = dumped
     snapshot = Recorded(folder / "late.pickle", None)
-    assert_figures_are_pytorchs(snapshot.summary(), figures["late"])
+    summary = snapshot.summary()
+    assert_figures_are_pytorchs(summary, figures["late"][:1])
+    # This GPU's peak is all older blocks, of which the history has only the requested sizes.
+    older, stats = account(summary, "cuda:1", "torch"), figures["late"][1]
+    assert 0 <= stats["allocated_bytes.all.peak"] - older["peak_bytes"] <= older["frees"] * MIB
     assert "an earlier peak is not in it" in memhook("summary", snapshot.log).stderr
     filters = ["--device", "cuda:0", "--layer", "torch"]
-    assert snapshot.bytes_by("operator", *filters)["aten::add"] >= 100 * MIB
+    operators = snapshot.bytes_by("operator", *filters)
+    assert operators["aten::add"] >= 100 * MIB and operators["aten::empty"] >= 200 * MIB
+    assert snapshot.top("stack", *filters)[0]["name"].startswith("<module> (")
     assert snapshot.top("line", *filters)[0]["name"] == line_of(SNAPSHOT_PROGRAM, "every tensor")
 
 

@@ -1,4 +1,4 @@
-"""Traces one TensorFlow step, saves it in each form, and prints its peaks as TensorFlow reads it."""
+"""Traces one TensorFlow step, saves it in each form, and prints the peaks of its records."""
 
 import json
 from collections import defaultdict

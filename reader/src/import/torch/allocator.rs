@@ -204,7 +204,6 @@ impl<'a> Allocator<'a> {
         }
     }
 
-    /// Every segment is entered as a mapped handle, since a tensor may lie across several of those.
     fn reserve(&mut self, segment: Segment) {
         let (Span { address, bytes, stack }, place) = (segment.span, self.place);
         let api: &[u8] = if segment.is_expandable { b"cuMemCreate" } else { b"cudaMalloc" };
@@ -221,14 +220,12 @@ impl<'a> Allocator<'a> {
             stack,
             api,
         });
-        self.record(Record::HandleMap { address, bytes, handle: address });
         self.record_totals();
     }
 
     fn release(&mut self, span: Span) {
         for Span { address, bytes, .. } in take_within(&mut self.segments, span) {
             self.reserved_bytes = self.reserved_bytes.wrapping_sub(bytes);
-            self.record(Record::HandleUnmap { address, bytes });
             self.record(Record::CudaFree { key: address, space: KeySpace::Handle as u64 });
         }
         self.record_totals();

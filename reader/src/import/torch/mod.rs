@@ -11,7 +11,6 @@ pub use pickle::is_pickle;
 use super::trace::{LOCAL_HOST, Trace};
 use allocator::Allocator;
 use anyhow::{Result, ensure};
-use memhook_format::note::{DeviceInfo, Note};
 use pickle::Pickle;
 use rounding::Rounding;
 
@@ -30,7 +29,6 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Trace>> {
         trace.notice("this snapshot's history has no times, so its events are shown 1 µs apart");
     }
     for (&ordinal, device) in &devices {
-        trace.notes.push(Note::Device(DeviceInfo { ordinal, ..DeviceInfo::default() }));
         let coverage = Allocator::new(&mut trace, &rounding, device, ordinal).replay(start_unix_us);
         if device.history.is_empty() {
             trace.notice(format!(
@@ -40,7 +38,8 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Trace>> {
         } else if coverage.starts_late {
             trace.notice(format!(
                 "the history of cuda:{ordinal} starts after its first allocation, so an earlier \
-                 peak is not in it; {HOW_TO_RECORD}, with enough max_entries"
+                 peak is not in it, and older blocks may count up to 1 MiB too little each; \
+                 {HOW_TO_RECORD}, with enough max_entries"
             ));
         }
         if !coverage.ends_as_dumped {

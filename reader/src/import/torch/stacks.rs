@@ -7,6 +7,9 @@ use memhook_format::text;
 
 const NATIVE_EXTENSIONS: [&str; 12] =
     ["c", "cc", "cpp", "cxx", "cu", "cuh", "h", "hpp", "inc", "inl", "S", "so"];
+/// The common ones. Any other stays in its operator's name.
+const LOWER_CASE_OVERLOADS: [&str; 7] =
+    ["_memory_format", "_dtype_layout", "_dtype", "_device", "_dim", "_int", "_self"];
 
 enum Frame {
     Python { code: u64, line: u64 },
@@ -49,23 +52,34 @@ impl<'a> Stacks<'a> {
 fn read_frame(pickle: &Pickle, trace: &mut Trace, frame: Value) -> Frame {
     let [file, function] = ["filename", "name"].map(|key| pickle.text(pickle.field(frame, key)));
     let (path, name) = (text::from_bytes(file), text::from_bytes(function));
-    let extension = path.rsplit_once('.').map_or("", |parts| parts.1);
     let line = pickle.number(frame, "line").unwrap_or(0);
-    let is_native = matches!(path.as_str(), "" | "??")
-        || NATIVE_EXTENSIONS.contains(&extension)
-        || name.contains("::")
-        || (line == 0 && extension != "py");
-    if is_native {
+    if is_native(&path, &name, line) {
         Frame::Native { operator: operator_of(&name) }
     } else {
         Frame::Python { code: trace.python_code(file, function), line }
     }
 }
 
-/// `at::_ops::add_Tensor::call(...)` is `aten::add`. An overload in lower case stays in the name.
+/// Frames do not say what they are. A native one names its source, or its binary and an offset,
+/// and a Python script may have any name.
+fn is_native(path: &str, function: &str, line: u64) -> bool {
+    let file_name = path.rsplit('/').next().unwrap_or_default();
+    let mut extensions = file_name.split('.').skip(1);
+    !file_name.ends_with(".py")
+        && (line == 0
+            || matches!(path, "" | "??")
+            || matches!(function, "??" | "_start")
+            || function.contains("::")
+            || file_name.starts_with("python")
+            || extensions.any(|extension| NATIVE_EXTENSIONS.contains(&extension)))
+}
+
+/// `at::_ops::add_Tensor::call(...)` is `aten::add`: the struct's name ends in the overload's.
 fn operator_of(function: &str) -> Option<String> {
     let (joined, _) = function.strip_prefix("at::_ops::")?.split_once("::")?;
     let is_overload = |&at: &usize| joined[at + 1..].starts_with(char::is_uppercase);
     let end = joined.match_indices('_').map(|found| found.0).find(is_overload);
-    Some(format!("aten::{}", &joined[..end.unwrap_or(joined.len())]))
+    let name = &joined[..end.unwrap_or(joined.len())];
+    let bare = LOWER_CASE_OVERLOADS.iter().find_map(|overload| name.strip_suffix(overload));
+    Some(format!("aten::{}", bare.unwrap_or(name)))
 }
