@@ -1,5 +1,6 @@
 //! Text and JSON. Whatever came from the profiled program passes `text::printable` or a JSON encoder.
 
+pub mod check;
 pub mod diff;
 pub mod leaks;
 pub mod rows;
