@@ -1,0 +1,89 @@
+//! The table of allocations as Parquet, written one row group at a time.
+
+use super::allocations::{self, Allocation};
+use super::columns::{COLUMNS, Column, NO_TEXT, Sites};
+use super::{Output, Subject};
+use crate::names::Namer;
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DataType, Int64Type};
+use parquet::errors::Result;
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
+use parquet::schema::parser::parse_message_type;
+use std::io;
+
+const ROWS_PER_GROUP: usize = 1 << 18;
+
+pub fn write(out: Output, subject: &Subject, namer: &mut Namer) -> io::Result<()> {
+    let sites = Sites::name_all(subject, namer);
+    let texts: Vec<_> = sites.texts.values().iter().map(|text| text.as_str().into()).collect();
+    let (mut file, mut rows) = (begin(out)?, Vec::new());
+    allocations::for_each(subject, |allocation| {
+        if rows.len() == ROWS_PER_GROUP {
+            write_group(&mut file, &sites, &texts, &rows)?;
+            rows.clear();
+        }
+        rows.push(allocation);
+        Ok(())
+    })?;
+    write_group(&mut file, &sites, &texts, &rows)?;
+    file.close()?;
+    Ok(())
+}
+
+fn begin(out: Output) -> Result<SerializedFileWriter<Output>> {
+    let fields = COLUMNS.map(|(name, column)| match column {
+        Column::Text(_) => format!("optional binary {name} (STRING);"),
+        Column::Number(_) => format!("optional int64 {name};"),
+        Column::Flag(_) => format!("optional boolean {name};"),
+    });
+    let schema = parse_message_type(&format!("message allocations {{ {} }}", fields.concat()))?;
+    let mut properties =
+        WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
+    // These rise from row to row, which a dictionary cannot use.
+    for name in ["start_order", "end_order"] {
+        properties = properties
+            .set_column_dictionary_enabled(name.into(), false)
+            .set_column_encoding(name.into(), Encoding::DELTA_BINARY_PACKED);
+    }
+    SerializedFileWriter::new(out, schema.into(), properties.build().into())
+}
+
+fn write_group(
+    file: &mut SerializedFileWriter<Output>,
+    sites: &Sites,
+    texts: &[ByteArray],
+    rows: &[Allocation],
+) -> Result<()> {
+    let mut group = file.next_row_group()?;
+    for (_, column) in COLUMNS {
+        let writer = group.next_column()?.expect("the schema has every column");
+        let rows = rows.iter().map(|row| (sites.of(row), row));
+        match column {
+            Column::Text(text) => write_column::<ByteArrayType>(
+                writer,
+                rows.map(|(site, _)| text(site))
+                    .map(|id| (id != NO_TEXT).then(|| texts[id as usize].clone())),
+            ),
+            Column::Number(number) => write_column::<Int64Type>(
+                writer,
+                rows.map(|(site, row)| number(site, row).map(|number| number as i64)),
+            ),
+            Column::Flag(flag) => {
+                write_column::<BoolType>(writer, rows.map(|(site, row)| Some(flag(site, row))))
+            }
+        }?;
+    }
+    group.close().map(drop)
+}
+
+fn write_column<Type: DataType>(
+    mut writer: SerializedColumnWriter,
+    cells: impl Iterator<Item = Option<Type::T>>,
+) -> Result<()> {
+    let mut is_present = Vec::new();
+    let values: Vec<_> =
+        cells.inspect(|cell| is_present.push(i16::from(cell.is_some()))).flatten().collect();
+    writer.typed::<Type>().write_batch(&values, Some(&is_present), None)?;
+    writer.close()
+}
