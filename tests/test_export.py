@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 import shutil
 import sys
@@ -163,7 +164,8 @@ def test_flamegraph_draws_the_folded_stacks(mixed, export):
 def test_python_frames_reach_both_stack_formats(record, export):
     log = record(sys.executable, "-c", "def load(): return bytearray(50 << 20)\nload()").log
     assert pprof(export(log, "peak.pprof"))[1]["<module>"] >= 50 * MIB
-    assert flame_graph(export(log, "peak.folded"))["load (<string>:1)"] >= 50 * MIB
+    # The script shows angle brackets as round ones.
+    assert flame_graph(export(log, "peak.folded"))["load ((string):1)"] >= 50 * MIB
 
 
 class Perfetto:
@@ -242,6 +244,14 @@ def test_an_imported_trace_exports_too(export, name):
         "folded": lambda: flame_graph(path)["all"],
     }.get(name, lambda: peaks_by_documented_query(path)["cpu:1 mklcpu"])
     assert read_peak() == 12_000_004
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_closed_pipe_ends_quietly(mixed, name):
+    reading, writing = os.pipe()
+    os.close(reading)
+    assert memhook("export", mixed.log, "--format", name, stdout=writing).stderr == ""
+    os.close(writing)
 
 
 @pytest.mark.parametrize(

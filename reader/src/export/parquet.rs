@@ -6,7 +6,7 @@ use super::{Output, Subject};
 use crate::names::Namer;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DataType, Int64Type};
-use parquet::errors::Result;
+use parquet::errors::{ParquetError, Result};
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::parser::parse_message_type;
@@ -17,18 +17,25 @@ const ROWS_PER_GROUP: usize = 1 << 18;
 pub fn write(out: Output, subject: &Subject, namer: &mut Namer) -> io::Result<()> {
     let sites = Sites::name_all(subject, namer);
     let texts: Vec<_> = sites.texts.values().iter().map(|text| text.as_str().into()).collect();
-    let (mut file, mut rows) = (begin(out)?, Vec::new());
+    let (mut file, mut rows) = (begin(out).map_err(to_io_error)?, Vec::new());
     allocations::for_each(subject, |allocation| {
         if rows.len() == ROWS_PER_GROUP {
-            write_group(&mut file, &sites, &texts, &rows)?;
+            write_group(&mut file, &sites, &texts, &rows).map_err(to_io_error)?;
             rows.clear();
         }
         rows.push(allocation);
         Ok(())
     })?;
-    write_group(&mut file, &sites, &texts, &rows)?;
-    file.close()?;
-    Ok(())
+    write_group(&mut file, &sites, &texts, &rows).map_err(to_io_error)?;
+    file.close().map(drop).map_err(to_io_error)
+}
+
+/// A full disk or a closed pipe is to be reported as in any other format.
+fn to_io_error(error: ParquetError) -> io::Error {
+    match error {
+        ParquetError::External(cause) => cause.downcast().map_or_else(io::Error::other, |io| *io),
+        other => other.into(),
+    }
 }
 
 fn begin(out: Output) -> Result<SerializedFileWriter<Output>> {
