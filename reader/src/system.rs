@@ -182,6 +182,12 @@ pub fn worker_count() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from).min(16)
 }
 
+/// Lets other programs go first, in this thread and those that it starts.
+pub fn lower_priority() {
+    // SAFETY: a plain number.
+    unsafe { libc::nice(10) };
+}
+
 pub fn user_id() -> u32 {
     // SAFETY: cannot fail.
     unsafe { libc::getuid() }

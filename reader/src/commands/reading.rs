@@ -119,11 +119,21 @@ pub fn check_reached(run: &Run, replayed: &Replayed, time_ns: u64) -> Result<()>
 
 /// Prints all that casts doubt on the figures, and gives it.
 pub fn warn(run: &Run, replayed: &Replayed, namer: &Namer) -> Vec<String> {
+    let warnings = warnings(run, replayed, namer);
+    print_warnings(&warnings);
+    warnings
+}
+
+pub fn warnings(run: &Run, replayed: &Replayed, namer: &Namer) -> Vec<String> {
     let mut seen = std::collections::HashSet::new();
     let of_processes = replayed.outcomes.values().flat_map(|outcome| &outcome.warnings);
     let mut warnings: Vec<_> =
         run.warnings.iter().chain(of_processes).cloned().chain(namer.notices()).collect();
     warnings.retain(|warning| seen.insert(warning.clone()));
+    warnings
+}
+
+pub fn print_warnings(warnings: &[String]) {
     warnings
         .iter()
         .take(MAX_PRINTED_WARNINGS)
@@ -131,5 +141,4 @@ pub fn warn(run: &Run, replayed: &Replayed, namer: &Namer) -> Vec<String> {
     if let hidden @ 1.. = warnings.len().saturating_sub(MAX_PRINTED_WARNINGS) {
         super::say(&format!("warning: and {hidden} more, which `memhook summary --json` lists"));
     }
-    warnings
 }

@@ -42,6 +42,7 @@ impl Key {
             threads: self == Self::Thread,
             ranges: self == Self::Range,
             sizes: self == Self::Size,
+            ..Detail::default()
         }
     }
 }
@@ -59,7 +60,7 @@ pub struct Frame {
 }
 
 impl Frame {
-    fn location(&self) -> Option<String> {
+    pub fn location(&self) -> Option<String> {
         Some(format!("{}:{}", self.file.as_ref()?, self.line?))
     }
 

@@ -114,6 +114,15 @@ impl Accounts {
         self.ids.get(process)?.get(local.index()).filter(|&&id| id != UNSEEN).map(|&id| id as usize)
     }
 
+    /// A run that is being followed may have numbered its hosts and GPUs anew.
+    pub(super) fn rename(&mut self, run: &Run) {
+        for (process, ids) in run.processes.iter().zip(&self.ids) {
+            for (local, &id) in (0..=u16::MAX).zip(ids).filter(|(_, id)| **id != UNSEEN) {
+                self.list[id as usize] = Account::merged(run, process, LocalAccount(local));
+            }
+        }
+    }
+
     #[cold]
     fn add(&mut self, run: &Run, process: usize, local: LocalAccount) -> usize {
         let account = Account::merged(run, &run.processes[process], local);

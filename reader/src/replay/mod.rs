@@ -189,6 +189,7 @@ impl Replay {
 
     /// Takes up the waiting processes again, from the logs that `run` has for them now.
     pub fn resume(&mut self, run: &Run) {
+        self.replayed.accounts.rename(run);
         for (position, source) in self.sources.iter_mut().enumerate() {
             source.supply = match std::mem::replace(&mut source.supply, Supply::Finished) {
                 Supply::Idle(mut replay) => {

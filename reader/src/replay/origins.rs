@@ -59,6 +59,8 @@ impl<T: Eq + Hash> Interner<T> {
 pub struct Detail {
     pub threads: bool,
     pub ranges: bool,
+    /// Ranges open and close as with `ranges`, but origins keep their ids.
+    pub range_events: bool,
     /// Sizes take the place of stacks.
     pub sizes: bool,
 }

@@ -287,6 +287,7 @@ impl State {
     fn apply_other(&mut self, lane: usize, record: Record<Vec<u8>>) -> Result<(), Malformed> {
         let Self { books, origins, threads, mappings, cuda, tensors, .. } = self;
         let lane = &mut self.lanes[lane];
+        let has_ranges = self.detail.ranges || self.detail.range_events;
         match record {
             Record::Thread { serial, tid, handle, name } => {
                 lane.thread = threads.introduce(origins, serial, tid, handle, &name)
@@ -361,16 +362,16 @@ impl State {
             }
             Record::StackCut {} => lane.define(origins, StackNode::Cut),
 
-            Record::RangePush { domain, name } if self.detail.ranges => {
+            Record::RangePush { domain, name } if has_ranges => {
                 threads.open_range(origins, books, Some(lane.thread), domain, &name)
             }
-            Record::RangePop { domain } if self.detail.ranges => {
+            Record::RangePop { domain } if has_ranges => {
                 threads.close_range(books, Some(lane.thread), domain)
             }
-            Record::RangeStart { id, name } if self.detail.ranges => {
+            Record::RangeStart { id, name } if has_ranges => {
                 threads.open_range(origins, books, None, id, &name)
             }
-            Record::RangeEnd { id } if self.detail.ranges => threads.close_range(books, None, id),
+            Record::RangeEnd { id } if has_ranges => threads.close_range(books, None, id),
             _ => {}
         }
         Ok(())

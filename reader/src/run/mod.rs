@@ -3,10 +3,12 @@
 mod devices;
 mod discover;
 mod family;
+mod follow;
 mod process;
 
 pub use devices::Device;
 pub use discover::{log_files, newest_run_folder};
+pub use follow::Follower;
 pub use process::{Ended, Process};
 
 use crate::log::LogIndex;

@@ -44,6 +44,13 @@ impl Style {
     }
 }
 
+pub fn sparkline(levels: &[u64], highest: u64) -> String {
+    const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let bar =
+        |&level| BARS[(u128::from(level) * 8).div_ceil(highest.max(1).into()).min(8) as usize];
+    levels.iter().map(bar).collect()
+}
+
 pub fn shortened(text: &str, max_characters: usize) -> String {
     match text.char_indices().nth(max_characters) {
         Some(_) => text.chars().take(max_characters - 1).chain(['…']).collect(),

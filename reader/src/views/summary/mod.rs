@@ -6,6 +6,8 @@ mod processes;
 mod text;
 mod verdict;
 
+pub use processes::short_command;
+
 use crate::analysis::{Figures, Holdings, Moment, OutOfMemory, Sampled, Splits, Totals};
 use crate::replay::{Account, LocalAccount, Replayed, Request, replay};
 use crate::run::Run;
@@ -120,18 +122,27 @@ impl<'a> Summary<'a> {
         })
     }
 
-    /// The account whose lines say most: the default one, or on a GPU the tensors inside it.
     pub fn featured_account(&self) -> Option<usize> {
-        let list = &self.replayed.accounts.list;
-        let default = self.filter.choose(self.run, &self.replayed, &self.totals).ok()?;
-        let is_inside = |&id: &usize| {
-            let is_large = self.totals.of(id).peak_bytes >= self.totals.of(default).peak_bytes / 4;
-            list[id].is_framework()
-                && list[id].is_on_gpu()
-                && list[id].is_on_device_of(&list[default])
-                && is_large
-                && self.filter.matches(self.run, &list[id])
-        };
-        (0..list.len()).find(is_inside).or(Some(default))
+        featured_account(self.run, &self.replayed, &self.totals, &self.filter)
     }
+}
+
+/// The account whose lines say most: the default one, or on a GPU the tensors inside it.
+pub fn featured_account(
+    run: &Run,
+    replayed: &Replayed,
+    totals: &Totals,
+    filter: &AccountFilter,
+) -> Option<usize> {
+    let list = &replayed.accounts.list;
+    let default = filter.choose(run, replayed, totals).ok()?;
+    let is_inside = |&id: &usize| {
+        let is_large = totals.of(id).peak_bytes >= totals.of(default).peak_bytes / 4;
+        list[id].is_framework()
+            && list[id].is_on_gpu()
+            && list[id].is_on_device_of(&list[default])
+            && is_large
+            && filter.matches(run, &list[id])
+    };
+    (0..list.len()).find(is_inside).or(Some(default))
 }

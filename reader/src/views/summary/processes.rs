@@ -15,21 +15,21 @@ const OUTLIER_PERCENT: u64 = 5;
 
 impl Summary<'_> {
     /// A process's fullest GPU, else its heap.
-    fn headline_of(&self, process: usize) -> Option<Entry> {
+    pub fn headline_of(&self, process: usize) -> Option<Entry> {
         let entries = self.entries_of(process).into_iter();
         entries.max_by_key(|entry| {
             (entry.account.is_headline(), entry.account.is_on_gpu(), entry.figures.peak_bytes)
         })
     }
 
-    fn describe_peak(&self, entry: Option<&Entry>) -> [String; 2] {
+    pub fn describe_peak(&self, entry: Option<&Entry>) -> [String; 2] {
         let account = |entry: &Entry| {
             entry.id.map_or(&entry.account, |id| &self.replayed.accounts.list[id]).label(self.run)
         };
         entry.map(|entry| [bytes(entry.figures.peak_bytes), account(entry)]).unwrap_or_default()
     }
 
-    fn describe_end(&self, process: usize) -> String {
+    pub fn describe_end(&self, process: usize) -> String {
         let incomplete =
             if self.replayed.outcomes[&process].is_complete { "" } else { ", incomplete" };
         format!("{}{incomplete}", self.run.processes[process].ended().describe())
@@ -214,7 +214,7 @@ fn fullness(headline: &Option<Entry>) -> (bool, u64) {
 }
 
 /// The command line, with the program's folder left out.
-pub(super) fn short_command(process: &crate::run::Process) -> String {
+pub fn short_command(process: &crate::run::Process) -> String {
     let line = process.command_line();
     let folder_bytes = process
         .info

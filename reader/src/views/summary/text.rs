@@ -5,7 +5,7 @@ use super::{Entry, Summary};
 use crate::names::{Key, Namer};
 use crate::units::{self, bytes, count};
 use crate::views::table::Table;
-use crate::views::{Style, rows, shortened};
+use crate::views::{Style, rows, shortened, sparkline};
 use memhook_format::record::Layer;
 use memhook_format::text::printable;
 use std::io::{self, Write};
@@ -117,7 +117,7 @@ impl Summary<'_> {
     }
 
     /// Host events have rough times, which matters once several processes are merged.
-    fn is_approximate(&self, entry: &Entry) -> bool {
+    pub fn is_approximate(&self, entry: &Entry) -> bool {
         let mut users = self.replayed.outcomes.keys().filter(|&&process| {
             self.totals
                 .of_process(process)
@@ -128,19 +128,12 @@ impl Summary<'_> {
     }
 
     fn chart(&self, entry: &Entry) -> String {
-        const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-        let maxima = entry
-            .id
-            .and_then(|id| self.totals.curve(id))
-            .map(|curve| curve.maxima(self.replayed.end_ns, CHART_WIDTH));
-        let bar = |level: u64| {
-            BARS[(u128::from(level) * 8).div_ceil(entry.figures.peak_bytes.max(1).into()).min(8)
-                as usize]
-        };
-        maxima.into_iter().flatten().map(bar).collect()
+        let curve = entry.id.and_then(|id| self.totals.curve(id));
+        let maxima = curve.map(|curve| curve.maxima(self.replayed.end_ns, CHART_WIDTH));
+        sparkline(&maxima.unwrap_or_default(), entry.figures.peak_bytes)
     }
 
-    fn remarks(&self, entries: &[Entry]) -> Vec<String> {
+    pub fn remarks(&self, entries: &[Entry]) -> Vec<String> {
         let mut remarks = Vec::new();
         for Entry { account, figures, .. } in entries.iter().take(MAX_ACCOUNT_ROWS) {
             let label = account.label(self.run);
