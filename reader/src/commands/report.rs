@@ -1,10 +1,47 @@
-use anyhow::{Result, bail};
+use super::reading::{self, Source};
+use super::summary::summarise;
+use crate::{report, system, units};
+use anyhow::{Context, Result, ensure};
+use memhook_format::header::{FILE_EXTENSION, SAMPLES_EXTENSION};
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 #[derive(clap::Args)]
-pub struct Arguments {}
+pub struct Arguments {
+    /// The page to write; - is stdout
+    #[arg(short, long, value_name = "FILE", default_value = "memhook-report.html")]
+    output: PathBuf,
+    #[command(flatten)]
+    source: Source,
+}
 
-pub fn run(_: Arguments, _: &mut dyn Write) -> Result<ExitCode> {
-    bail!("`memhook report` is not built yet")
+pub fn run(Arguments { output, source }: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
+    let shown = output.display();
+    ensure!(!output.is_dir(), "{shown} is a folder; give a file's name, such as report.html");
+    ensure!(
+        !is_log(&output, source.log.as_deref()),
+        "{shown} is a log, which the page would replace; give a name such as report.html"
+    );
+    let (run, request) = source.open()?;
+    let summary = summarise(&run, request, &source.filters)?;
+    let mut namer = source.filters.namer(&run);
+    let page = report::render(&summary, &mut namer, |namer| {
+        reading::warnings(&run, &summary.replayed, namer)
+    })?;
+    reading::warn(&run, &summary.replayed, &namer);
+    if output == Path::new("-") {
+        out.write_all(page.as_bytes())?;
+    } else {
+        system::write_whole(&output, |file| file.write_all(page.as_bytes()))
+            .with_context(|| format!("cannot write {shown}"))?;
+        super::say(&format!("wrote {shown} ({})", units::bytes(page.len() as u64)));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn is_log(output: &Path, log: Option<&Path>) -> bool {
+    let Ok(output) = output.canonicalize() else { return false };
+    output.extension().is_some_and(|it| it == FILE_EXTENSION || it == SAMPLES_EXTENSION)
+        || log.and_then(|log| log.canonicalize().ok()) == Some(output)
 }

@@ -1,10 +1,182 @@
-use anyhow::{Result, bail};
+use super::reading::{self, Filters, Source};
+use crate::replay::{Detail, Request};
+use crate::run::{Follower, Run};
+use crate::views::Style;
+use crate::watch::terminal::{self, Left, Session};
+use crate::watch::{Choice, Status, Tail, plain};
+use crate::{system, units};
+use anyhow::{Result, anyhow, ensure};
+use crossbeam_channel::{Receiver, RecvTimeoutError};
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+/// A job that was started a moment ago may have no log yet.
+const START_UP: Duration = Duration::from_secs(2);
+const RETRY: Duration = Duration::from_millis(100);
+const MIN_INTERVAL_NS: u64 = 10_000_000;
+/// As many as a tall terminal has room for.
+const LINES_ON_SCREEN: usize = 60;
 
 #[derive(clap::Args)]
-pub struct Arguments {}
+pub struct Arguments {
+    /// The time between updates, such as 250ms
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::parse_time)]
+    interval: u64,
+    /// Print the present state, and exit
+    #[arg(long)]
+    once: bool,
+    /// Wait for as long as it takes until there is a log
+    #[arg(long)]
+    wait: bool,
+    /// How many top lines to show; 0 is all [default: 5, or what the screen holds]
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    /// Print a line of JSON for each update
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    source: Source,
+}
 
-pub fn run(_: Arguments, _: &mut dyn Write) -> Result<ExitCode> {
-    bail!("`memhook watch` is not built yet")
+pub fn run(arguments: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
+    let Arguments { interval, once, wait, limit, json, source: Source { log, filters } } =
+        arguments;
+    ensure!(interval >= MIN_INTERVAL_NS, "--interval is too short; give 10ms or more");
+    ensure!(
+        filters.from.zip(filters.to).is_none_or(|(from, to)| from <= to),
+        "--from is later than --to"
+    );
+    system::lower_priority();
+    let run = open(log.as_deref(), wait)?;
+    let follower = Follower::new(run, log.is_none_or(|log| log.is_dir()));
+    let is_on_screen = terminal::is_usable() && !(once || json || follower.is_over());
+    let line_count = limit.unwrap_or(super::summary::DEFAULT_LINE_COUNT);
+    let choice = Choice { account: None, is_at_peak: false, line_count };
+    let watch = Watch { follower, filters, interval: Duration::from_nanos(interval), once };
+    let style = Style::of(&std::io::stdout());
+    let warnings = if is_on_screen {
+        let session = Session::prepare();
+        let choice = Choice { line_count: limit.unwrap_or(LINES_ON_SCREEN), ..choice };
+        let name = watch.follower.run.name.clone();
+        let (status_sender, statuses) = crossbeam_channel::unbounded();
+        let (choice_sender, choices) = crossbeam_channel::unbounded();
+        let reader = std::thread::spawn(move || {
+            watch.follow(choice, &choices, |status| {
+                // The screen may have been left already.
+                _ = status_sender.send(status);
+                Ok(())
+            })
+        });
+        let Left::AtTheEnd(last) = session.show(&name, choice, &statuses, &choice_sender)? else {
+            return Ok(ExitCode::SUCCESS);
+        };
+        let warnings = reader.join().map_err(|_| anyhow!("{name}: reading failed"))??;
+        if let Some(mut last) = last {
+            last.lines.truncate(crate::views::rows::limited(&last.lines, line_count).len());
+            plain::write_text(out, style, &last)?;
+        }
+        warnings
+    } else {
+        let mut printed = None;
+        watch.follow(choice, &crossbeam_channel::never(), |status| {
+            let value = plain::to_json(&status);
+            let mut figures = value.clone();
+            figures["time_ns"].take();
+            match printed.replace(figures.clone()) {
+                Some(earlier) if earlier == figures => return Ok(()),
+                _ if json => writeln!(out, "{value}")?,
+                // The last update is worth waiting for, and the one just before would repeat it.
+                _ if status.has_all_ended && !status.is_over && !once => return Ok(()),
+                earlier => {
+                    earlier.iter().try_for_each(|_| writeln!(out))?;
+                    plain::write_text(out, style, &status)?
+                }
+            }
+            Ok(out.flush()?)
+        })?
+    };
+    out.flush()?;
+    reading::print_warnings(&warnings);
+    Ok(ExitCode::SUCCESS)
+}
+
+fn open(log: Option<&Path>, is_patient: bool) -> Result<Run> {
+    let (start, mut has_said) = (Instant::now(), false);
+    loop {
+        match Run::open(log) {
+            Err(error) if log.is_some_and(Path::is_file) => return Err(error),
+            Err(error) if start.elapsed() > START_UP && !has_said => {
+                ensure!(is_patient, error);
+                super::say(&format!("waiting: {error:#}"));
+                has_said = true;
+            }
+            Err(_) => std::thread::sleep(RETRY),
+            opened => return opened,
+        }
+    }
+}
+
+struct Watch {
+    follower: Follower,
+    filters: Filters,
+    interval: Duration,
+    once: bool,
+}
+
+impl Watch {
+    /// Calls `show` after each update and each choice until the run is over, and gives the warnings.
+    fn follow(
+        self,
+        mut choice: Choice,
+        choices: &Receiver<Choice>,
+        mut show: impl FnMut(Status) -> Result<()>,
+    ) -> Result<Vec<String>> {
+        let Self { follower, filters, interval, once } = self;
+        let (from_ns, to_ns) = (filters.from.unwrap_or(0), filters.to.unwrap_or(u64::MAX));
+        let nobody = Request { processes: Vec::new(), detail: Detail::default(), from_ns, to_ns };
+        let request = filters.request(&follower.run).unwrap_or(nobody);
+        let mut tail = Tail::new(follower, request, filters.accounts());
+        loop {
+            // A rank or a pid that is not there yet may still come.
+            let request = filters.request(&tail.follower.run);
+            let run = tail.follower.copy_for_names();
+            let mut namer = filters.namer(&run);
+            while run.processes.len() == tail.follower.run.processes.len() {
+                tail.advance(request.as_ref().map_or(&[], |request| &request.processes));
+                let (status, due) = (tail.status(&mut namer, choice), Instant::now() + interval);
+                if status.is_over || once {
+                    request?;
+                    let (run, replayed) = (&tail.follower.run, tail.replayed());
+                    if status.is_over {
+                        reading::check_reached(run, replayed, from_ns)?;
+                    }
+                    if status.accounts.is_empty()
+                        && (filters.device.is_some() || filters.layer.is_some())
+                    {
+                        return Err(filters.accounts().refusal(run, &replayed.accounts.list));
+                    }
+                    let mut warnings = status.warnings.clone();
+                    let later = reading::warnings(run, replayed, &namer).into_iter();
+                    warnings.extend(later.filter(|warning| !status.warnings.contains(warning)));
+                    return show(status).map(|()| warnings);
+                }
+                show(status)?;
+                loop {
+                    match choices.recv_deadline(due) {
+                        Ok(newer) => choice = newer,
+                        Err(RecvTimeoutError::Timeout) => break,
+                        Err(RecvTimeoutError::Disconnected) => return Ok(Vec::new()),
+                    }
+                    show(tail.status(&mut namer, choice))?;
+                }
+                tail.follower.refresh()?;
+                if tail.should_start_over() {
+                    let again = Self { follower: tail.follower, filters, interval, once };
+                    return again.follow(Choice { account: None, ..choice }, choices, show);
+                }
+            }
+        }
+    }
 }

@@ -1,0 +1,126 @@
+// The packed data, as `timeline.rs` and `sites.rs` write it.
+
+const FRAME_KINDS = ["native", "python", "own", "own", "note"];
+const PYTHON_KINDS = [1, 2];
+
+async function unpack(text) {
+  const binary = atob(text);
+  const bytes = new Uint8Array(binary.length);
+  for (let at = 0; at < binary.length; at++) bytes[at] = binary.charCodeAt(at);
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  const data = await new Response(stream).json();
+  data.frames = data.frames.map(([name, place, kind]) => ({
+    name: data.texts[name],
+    place: data.texts[place],
+    kind: FRAME_KINDS[kind],
+    isPython: PYTHON_KINDS.includes(kind),
+  }));
+  return data;
+}
+
+/** One account over time. A moment is a position in its columns. */
+class Track {
+  constructor(scope, deviceName, name, columns) {
+    Object.assign(this, columns, { scope, name, label: `${deviceName} ${name}` });
+    let bucket = 0;
+    this.buckets = this.bucket_steps.map((step) => (bucket += step));
+    this.end = this.totals.length - 1;
+    // For each bucket: its fullest moment, or else the last one before it.
+    this.momentOf = new Int32Array(scope.bucket_count);
+    for (let bucket = 0, next = 0; bucket < scope.bucket_count; bucket++) {
+      let fullest = this.buckets[next] === bucket ? next : next - 1;
+      for (; this.buckets[next] === bucket; next++) {
+        if (this.totals[next] > this.totals[fullest]) fullest = next;
+      }
+      this.momentOf[bucket] = fullest;
+    }
+  }
+
+  timeNs(moment) {
+    return this.scope.startNs(this.buckets[moment]) + this.offsets_ns[moment];
+  }
+
+  /** The next moment in `direction` for which the page holds what was live, or -1. */
+  nextDetailed(moment, direction) {
+    do moment += direction;
+    while (this.details[moment] === null);
+    return this.details[moment] ? moment : -1;
+  }
+
+  /** The fullest moment between two times, or the closest to it that has details. */
+  pick(fromNs, toNs) {
+    const [first, last] = [this.scope.bucket(fromNs), this.scope.bucket(toNs)];
+    let moment = this.momentOf[(first + last) >> 1];
+    for (const other of this.momentOf.subarray(first, last + 1)) {
+      if (this.totals[other] > this.totals[moment]) moment = other;
+    }
+    if (this.details[moment]) return moment;
+    const [before, after] = [this.nextDetailed(moment, -1), this.nextDetailed(moment, 1)];
+    const distance = (other) => Math.abs(this.timeNs(other) - this.timeNs(moment));
+    return before >= 0 && distance(before) < distance(after) ? before : after;
+  }
+
+  /** What each site held at a moment that has details. */
+  held(moment, sites) {
+    const [bytes, blocks] = [new Float64Array(sites.length), new Float64Array(sites.length)];
+    for (const deltas of this.details.slice(0, moment + 1)) {
+      for (let at = 0; at < (deltas?.length ?? 0); at += 3) {
+        bytes[deltas[at]] += deltas[at + 1];
+        blocks[deltas[at]] += deltas[at + 2];
+      }
+    }
+    return sites.flatMap((site, id) =>
+      blocks[id] > 0 || bytes[id] > 0 ? [{ site, bytes: bytes[id], blocks: blocks[id] }] : [],
+    );
+  }
+}
+
+/** All processes, a rank, or one process. */
+class Scope {
+  constructor(data, position) {
+    Object.assign(this, data.scopes[position]);
+    this.devices = this.devices.map((device) => {
+      const name = data.texts[device.name];
+      const track = (layer) => new Track(this, name, data.texts[layer.name], layer);
+      return { ...device, name, tracks: device.layers.map(track) };
+    });
+    this.tracks = this.devices.flatMap((device) => device.tracks);
+    this.ranges = this.ranges.map(([startNs, durationNs, name, pid]) => ({
+      startNs,
+      endNs: startNs + durationNs,
+      name: data.texts[name],
+      pid,
+    }));
+  }
+
+  startNs(bucket) {
+    return this.from_ns + bucket * this.bucket_ns;
+  }
+
+  bucket(timeNs) {
+    const bucket = Math.floor((timeNs - this.from_ns) / this.bucket_ns);
+    return Math.min(Math.max(bucket, 0), this.bucket_count - 1);
+  }
+
+  track(account) {
+    return this.tracks.find((track) => track.account === account);
+  }
+
+  /** The account that a failure was in, or else one on the same device. */
+  trackOfFailure(position) {
+    const device = this.devices.find((device) => device.failures.includes(position));
+    return this.track(this.failures[position].account) ?? device?.tracks[0];
+  }
+}
+
+/** A site's frames, outermost first, as positions in `data.frames`. */
+function framesOf(data, site) {
+  if (!site.frames) {
+    site.frames = [];
+    for (let node = site.stack; node !== 0; node = data.stacks[node][0]) {
+      site.frames.push(data.stacks[node][1]);
+    }
+    site.frames.reverse();
+  }
+  return site.frames;
+}
