@@ -20,7 +20,7 @@ pub fn read(logs: &[&[u8]]) -> Option<Reading> {
     let run =
         Run::from_logs("test".into(), logs.iter().map(open).collect::<Option<_>>()?, None).ok()?;
     let request =
-        Request::everything(&run).with(Detail { threads: true, ranges: true, sizes: false });
+        Request::everything(&run).with(Detail { threads: true, ranges: true, ..Detail::default() });
     let mut observers = (Totals::new(16), (Holdings::new(Moment::Peak), Splits::new(&run)));
     let replayed = replay(&run, &request, &mut observers);
     let (totals, (at_peak, _)) = observers;
