@@ -78,7 +78,7 @@ class Explorer {
     Object.assign(this, { track, moment, timeNs, held: track.held(moment, this.data.sites) });
     const failure = track.at_failures.indexOf(moment);
     const isPeak = moment === track.peak;
-    const time = formatTime(timeNs);
+    const time = formatTime(timeNs, 1e7);
     let when = `at ${time}`;
     if (failure >= 0) when = `at ${time}, when ${describeFailure(this.scope.failures[failure])}`;
     else if (moment === track.end) when = `at the end (${time})`;
