@@ -4,6 +4,8 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/memhook
 built=${CARGO_TARGET_DIR:-$PWD/target}/release
 # The library is built beside the binary here, so the binary need not carry a copy.
 export MEMHOOK_EMBED_LIBRARY=0
+# Or every test would compile PyTorch anew.
+unset PYTHONDONTWRITEBYTECODE
 
 step() {
     printf '\n== %s\n' "$*" >&2

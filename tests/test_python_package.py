@@ -5,7 +5,7 @@ import shutil
 import sys
 
 import pytest
-from harness import LIBRARY, MEMHOOK, MIB, PROGRAMS, ROOT, call, memhook, memhook_json
+from harness import LIBRARY, MEMHOOK, MIB, PROGRAMS, ROOT, call, memhook_json
 
 PACKAGE = {"PYTHONPATH": ROOT / "python", "MEMHOOK_BIN": MEMHOOK}
 REGIONS, PROFILER = PROGRAMS / "python_regions.py", PROGRAMS / "python_profiler.py"
@@ -127,34 +127,21 @@ def test_profile_model_saves_and_returns_the_figures(tmp_path):
     assert "./none" in failure("memhook.profile_model('./none')", cwd=tmp_path, env=offline)
 
 
-def test_the_module_becomes_the_binary_with_default_signals(tmp_path):
-    assert python("-m", "memhook", "--version").stdout == memhook("--version").stdout
-    command = ["run", "-o", tmp_path, "--", "grep", "SigIgn", "/proc/self/status"]
-    assert python("-m", "memhook", *command).stdout == memhook(*command).stdout
-
-
-def test_with_the_preload_exported_the_launcher_leaves_no_log(tmp_path):
-    exported = {"env": {"LD_PRELOAD": LIBRARY}, "cwd": tmp_path}
-    assert python("-m", "memhook", "--version", **exported).stderr == ""
-    assert list(tmp_path.iterdir()) == []
-    call(["true"], **exported)
-    summary = json.loads(python("-m", "memhook", "summary", "--json", **exported).stdout)
-    assert [process["command"] for process in summary["processes"]] == [["true"]]
-
-
 def test_the_binary_is_looked_for_in_order_and_is_never_a_script(tmp_path):
-    shutil.copytree(ROOT / "python" / "memhook", tmp_path / "memhook", ignore=lambda *_: ["_bin"])
+    shutil.copytree(ROOT / "python" / "memhook", tmp_path / "site" / "memhook")
     script = tmp_path / "scripts" / "memhook"
     script.parent.mkdir()
-    script.write_text(f"#!{sys.executable}\nfrom memhook.__main__ import main\nexit(main())\n")
+    script.write_text("#!/bin/sh\n")
     script.chmod(0o755)
-    env = {"PYTHONPATH": tmp_path, "MEMHOOK_BIN": "", "PATH": f"{script.parent}:{tmp_path}/path"}
-    assert "set MEMHOOK_BIN" in call([script], env=env, status=2).stderr
-    assert "unset it" in call([script], env=env | {"MEMHOOK_BIN": script}, status=2).stderr
+    path = f"{script.parent}:{tmp_path}/path"
+    env = {"PYTHONPATH": tmp_path / "site", "MEMHOOK_BIN": "", "PATH": path}
+    load = [sys.executable, "-c", "import memhook; memhook.load('.')"]
+    assert "set MEMHOOK_BIN" in call(load, env=env, status=1).stderr
+    assert "unset it" in call(load, env=env | {"MEMHOOK_BIN": script}, status=1).stderr
 
     (tmp_path / "lib").mkdir()
     env |= {"LD_PRELOAD": shutil.copy(LIBRARY, tmp_path / "lib"), "MEMHOOK_OUT": tmp_path / "log"}
-    for folder in ("path", "bin", "lib", "memhook/_bin", "chosen"):
+    for folder in ("path", "bin", "lib", "site/bin", "chosen"):
         binary = tmp_path / folder / "memhook"
         binary.parent.mkdir(exist_ok=True)
         binary.symlink_to(MEMHOOK)

@@ -6,6 +6,9 @@
 /// Longer text is cut, so that any record fits an empty chunk.
 pub const MAX_TEXT_BYTES: usize = 4096;
 
+/// The domain of `memhook_range_push`. NVTX's default domain is 0, and its others are odd.
+pub const OWN_DOMAIN: u64 = 2;
+
 pub(crate) trait FieldWriter {
     fn number(&mut self, value: u64);
     fn text(&mut self, text: &[u8]);

@@ -19,7 +19,7 @@ class MemhookError(RuntimeError):
 
 
 def _is_binary(path: Path) -> bool:
-    """False for scripts: the wheel's `memhook` is one, and would start itself for ever."""
+    """False for scripts: another project has a command of the same name."""
     try:
         if not (path.is_file() and os.access(path, os.X_OK)):
             return False
@@ -45,7 +45,9 @@ def find_binary() -> str:
                 f"MEMHOOK_BIN={chosen} is not the compiled memhook binary; correct or unset it"
             )
         return os.path.abspath(chosen)
-    folders = [Path(__file__).parent / "_bin"]
+    # Where `pip install` puts it: with --target, and in a prefix's lib/pythonX.Y/site-packages.
+    site_packages = Path(__file__).parent.parent
+    folders = [site_packages / "bin", site_packages.parent.parent.parent / "bin"]
     for folder in _library_folders():
         folders += [folder, folder.parent / "bin"]
     for folder in [*folders, *map(Path, os.get_exec_path())]:

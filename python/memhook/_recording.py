@@ -71,7 +71,7 @@ class Recording:
         self._push, self._pop = library.memhook_range_push, library.memhook_range_pop
         self._push.argtypes = [ctypes.c_char_p]
         self._push.restype = self._pop.restype = None
-        self.log, self._pid = log, os.getpid()
+        self._log, self._pid = log, os.getpid()
         self._threads = threading.local()
         # Keeps the windows of pushes apart, and guards `_unread`.
         self._marking = threading.RLock()
@@ -126,14 +126,14 @@ class Recording:
                 Range(self, "(memhook saves the log)").close()
                 losses = self._catch_up()
         if not is_read():
-            raise MemhookError("; ".join(losses) or f"{self.log} does not hold it")
+            raise MemhookError("; ".join(losses) or f"{self._log} does not hold it")
 
     def _catch_up(self) -> list[str]:
         with self._marking:
             pieces = sorted(self._unread, key=lambda piece: piece.window_ns)
             now_ns = time.monotonic_ns()
         try:
-            self._probe = self._probe or Probe("regions", self.log)
+            self._probe = self._probe or Probe("regions", self._log)
             self._probe.send({"now_ns": now_ns, "windows": [piece.window_ns for piece in pieces]})
             answer = self._probe.receive()
         except BaseException:

@@ -3,13 +3,11 @@
 use crate::raw::call::invoke;
 use crate::raw::memory;
 use crate::recorder::{self, write};
-use memhook_format::record::{MAX_TEXT_BYTES, Record};
+use memhook_format::record::{MAX_TEXT_BYTES, OWN_DOMAIN, Record};
 use std::ffi::{CStr, CString, c_char};
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// NVTX's default domain is 0, and its others are odd.
-const OWN_DOMAIN: u64 = 2;
 /// What NVTX's push and pop return with no tool.
 const NO_TRACKING: i32 = -2;
 const CALLBACK_TABLE: usize = 1;

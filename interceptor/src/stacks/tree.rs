@@ -99,7 +99,7 @@ impl Tree {
         lane.define(definition);
         self.node_count = node;
         let link = match *definition {
-            Record::NativeFrame { parent, address } if parent + 1 == node.into() => {
+            Record::NativeFrame { parent, address } if parent + 1 == u64::from(node) => {
                 Link { parent: node - 1, address }
             }
             _ => NO_LINK,

@@ -19,8 +19,8 @@ pub struct SiteOfOrigin {
     /// The same for a line in all accounts.
     pub line: u32,
     pub is_own_code: bool,
-    /// It runs once by its nature, as an import does.
-    pub is_start_up: bool,
+    /// It is never a leak by its nature, as an import is not.
+    pub is_exempt: bool,
     pub is_realloc: bool,
 }
 
@@ -185,7 +185,7 @@ impl Observer for Growth {
         // The free before a realloc is the same block, which has not gone.
         let moved =
             process.last_free.take().filter(|&(site, _)| origin.is_realloc && site == origin.site);
-        if !origin.is_start_up {
+        if !origin.is_exempt {
             series.read(Point {
                 bytes: before_bytes + moved.map_or(0, |(_, bytes)| bytes),
                 ..process.now

@@ -12,12 +12,9 @@ use crate::run::Run;
 use anyhow::Result;
 use memhook_format::chunk::CLOCK_STAMP_BASE;
 use memhook_format::header::Field;
-use memhook_format::record::{Layer, Record};
+use memhook_format::record::{Layer, OWN_DOMAIN, Record};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
-
-/// The domain that `memhook_range_push` writes.
-const OWN_DOMAIN: u64 = 2;
 
 /// Two readings of the monotonic clock, in nanoseconds, with one push between them.
 pub type Window = (u64, u64);

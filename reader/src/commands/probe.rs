@@ -5,20 +5,16 @@ use crate::analysis::{Regions, Window};
 use crate::names::{Key, Namer, Of, OwnCode};
 use crate::replay::{Change, Kind, Observer, Request, Step, replay};
 use crate::run::Run;
-use crate::sampler::{Sources, Watched, pid_of_log};
-use crate::system;
+use crate::sampler::{Sources, Watched};
 use anyhow::{Context, Result};
 use crossbeam_channel::RecvTimeoutError;
 use memhook_format::note::Sample;
-use memhook_format::settings;
 use memhook_format::text::printable;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::io::{BufRead, Write};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 /// How long `tegrastats` may take to print its first line.
@@ -41,12 +37,6 @@ enum Probe {
     Samples(Sampling),
     /// Print each device's changes in a TensorFlow RunMetadata, with its allocators added up
     Devices { trace: PathBuf },
-    /// Remove the log of the Python launcher that this process was, then run a command of memhook's
-    Forget {
-        log: PathBuf,
-        #[arg(last = true)]
-        command: Vec<OsString>,
-    },
 }
 
 #[derive(clap::Args)]
@@ -75,21 +65,8 @@ pub fn run(Arguments { probe }: Arguments, out: &mut dyn Write) -> Result<ExitCo
         Probe::Regions { log } => answer_regions(&log, out)?,
         Probe::Samples(sampling) => tally_samples(sampling, out)?,
         Probe::Devices { trace } => write_devices(&trace, out)?,
-        Probe::Forget { log, command } => forget_and_run(&log, &command)?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// The launcher cannot do this itself: the library would report its log as lost.
-fn forget_and_run(log: &Path, command: &[OsString]) -> Result<()> {
-    if pid_of_log(log, &system::host_name()) == Some(std::process::id()) {
-        _ = std::fs::remove_file(log);
-        // The default folder and its parent, if they were made for this log alone.
-        if std::env::var_os(settings::OUT).is_none_or(|folder| folder.is_empty()) {
-            log.ancestors().skip(1).take(2).for_each(|folder| _ = std::fs::remove_dir(folder));
-        }
-    }
-    Err(Command::new(std::env::current_exe()?).args(command).exec().into())
 }
 
 fn write_line(out: &mut dyn Write, value: &Value) -> Result<()> {

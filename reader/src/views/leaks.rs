@@ -8,8 +8,9 @@ use crate::names::{Key, Label, Namer, Of};
 use crate::replay::{Account, Replayed, Request, replay};
 use crate::run::Run;
 use crate::units;
+use memhook_format::record::Layer;
 use serde_json::{Value, json};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, Write};
 
 pub struct Leak {
@@ -24,6 +25,8 @@ pub fn find(run: &Run, request: &Request, replayed: &Replayed, namer: &mut Namer
     for (&process, outcome) in &replayed.outcomes {
         let of = Of { process, origins: &outcome.origins };
         let (mut lines, mut sites) = (HashMap::<Label, u32>::new(), HashMap::new());
+        let accounts: HashSet<_> =
+            outcome.origins.origins.values().iter().map(|origin| origin.account).collect();
         let describe = |(id, origin): (u32, &crate::replay::Origin)| {
             let label = namer.label(of, id, Key::Line);
             let (line_count, site_count) = (lines.len() as u32, sites.len() as u32);
@@ -36,11 +39,20 @@ pub fn find(run: &Run, request: &Request, replayed: &Replayed, namer: &mut Namer
                 of.origins.names.get(origin.api).as_str(),
                 "realloc" | "reallocarray" | "mremap"
             );
+            // A framework's cache grows on whichever line next needs room. Its tensors tell the truth.
+            let is_cache = origin.account.layer() == Some(Layer::Driver)
+                && [Layer::Torch, Layer::Tensorflow]
+                    .iter()
+                    .any(|&layer| accounts.contains(&origin.account.with_layer(layer)))
+                && matches!(
+                    namer.label(of, id, Key::Library).name.as_str(),
+                    "PyTorch" | "TensorFlow"
+                );
             SiteOfOrigin {
                 site,
                 line,
                 is_own_code,
-                is_start_up: namer.is_import(of, id),
+                is_exempt: is_cache || namer.is_import(of, id),
                 is_realloc,
             }
         };
