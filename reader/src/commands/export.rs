@@ -43,7 +43,7 @@ impl Format {
 
     fn detail(self) -> Detail {
         let is_table = matches!(self, Self::Parquet | Self::Csv);
-        Detail { threads: is_table, ranges: !self.is_of_one_moment(), sizes: false }
+        Detail { threads: is_table, ranges: !self.is_of_one_moment(), ..Detail::default() }
     }
 }
 

@@ -1,0 +1,144 @@
+"""Each way to install, outside the checkout and with its build folder gone."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import tarfile
+import zipfile
+
+import pytest
+from harness import CACHE, MIB, PROGRAMS, ROOT, TESTS, account, build_once, call, line_of
+
+# One worker builds for all of them.
+pytestmark = pytest.mark.xdist_group("install")
+BUILD_SECONDS = 3600
+
+
+@pytest.fixture(scope="session")
+def released(shared_folder):
+    def build(folder):
+        shutil.rmtree(ROOT / "dist", ignore_errors=True)
+        call([ROOT / "scripts/release"], timeout=BUILD_SECONDS)
+        shutil.copytree(ROOT / "dist", folder)
+
+    return build_once(shared_folder / "dist", build)
+
+
+@pytest.fixture(scope="session")
+def from_git(shared_folder):
+    """pip and cargo install from a clone, into paths with a space. Then all that they built goes."""
+
+    def build(folder):
+        clone, target = folder / "clone", folder / "target"
+        call(["git", "clone", "--quiet", ROOT, clone])
+        options = {
+            "env": {"CARGO_TARGET_DIR": target, "MEMHOOK_EMBED_LIBRARY": ""},
+            "timeout": BUILD_SECONDS,
+        }
+        call([sys.executable, "-m", "venv", folder / "by pip"])
+        call(
+            [folder / "by pip/bin/python", "-m", "pip", "install", f"git+file://{clone}"], **options
+        )
+        cargo = ["cargo", "install", "--locked", "--git", f"file://{clone}", "memhook"]
+        call([*cargo, "--root", folder / "by cargo"], **options)
+        shutil.rmtree(clone)
+        shutil.rmtree(target)
+
+    return build_once(shared_folder / "from_git", build)
+
+
+def assert_works(prefix, program, tmp_path):
+    """With a home that cannot be written, and a preload of the user's own."""
+    variables = {
+        "HOME": "/proc/none",
+        "XDG_CACHE_HOME": "",
+        "XDG_RUNTIME_DIR": "",
+        "TMPDIR": tmp_path,
+    }
+    variables["PATH"] = f"{prefix}/bin:{os.environ['PATH']}"
+    script = f"""LD_PRELOAD=$(memhook lib) {program("known_blocks.c")}
+        memhook summary --json >bare.json
+        LD_PRELOAD=libjemalloc.so.2 memhook run -o logs -- grep -l libjemalloc /proc/self/maps"""
+    result = call(["sh", "-ec", script], env=variables, cwd=tmp_path)
+    summary = json.loads((tmp_path / "bare.json").read_text())
+    assert account(summary, "cpu", "heap")["peak_bytes"] // MIB == 24
+    assert "cpu heap" in result.stderr and "warning" not in result.stderr
+
+
+def assert_package_works(prefix, tmp_path):
+    code = "import memhook; print(memhook.load('logs')['summary']['processes'][0]['command'][0])"
+    assert call([prefix / "bin/python", "-c", code], cwd=tmp_path).stdout == "grep\n"
+
+
+def unpack(released, processor, prefix):
+    (tarball,) = released.glob(f"*-{processor}-linux.tar.gz")
+    with tarfile.open(tarball) as archive:
+        archive.extractall(prefix, filter="data")
+    return prefix
+
+
+def test_pip_install_from_git(from_git, program, tmp_path):
+    assert_works(from_git / "by pip", program, tmp_path)
+    assert_package_works(from_git / "by pip", tmp_path)
+
+
+def test_cargo_install_from_git(from_git, program, tmp_path):
+    assert_works(from_git / "by cargo", program, tmp_path)
+
+
+def test_the_wheel(released, program, tmp_path):
+    prefix, (wheel,) = tmp_path / "venv", released.glob("libmemhook-*manylinux_2_17_x86_64.whl")
+    call([sys.executable, "-m", "venv", prefix])
+    call([prefix / "bin/pip", "install", "--no-index", wheel])
+    assert_works(prefix, program, tmp_path)
+    assert_package_works(prefix, tmp_path)
+    with zipfile.ZipFile(next(released.glob("*aarch64.whl"))) as other:
+        assert any(name.endswith("/scripts/memhook") for name in other.namelist())
+
+
+def test_the_tarball(released, program, tmp_path):
+    prefix = unpack(released, "x86_64", tmp_path / "prefix")
+    assert_works(prefix, program, tmp_path)
+    variables = {
+        "LD_LIBRARY_PATH": prefix / "lib",
+        "LD_PRELOAD": "libmemhook.so",
+        "MEMHOOK_OUT": "bare",
+    }
+    assert call(["/bin/true"], env=variables, cwd=tmp_path).stderr == ""
+    assert len(list((tmp_path / "bare").iterdir())) == 1
+
+
+@pytest.mark.parametrize("processor", ["x86_64", "aarch64"])
+def test_the_main_job_on_glibc_2_17(processor, released, tmp_path):
+    """That glibc has no _dl_find_object. Both the program and the reader run under qemu."""
+    prefix = unpack(released, processor, tmp_path / "prefix")
+    (toolchain,) = CACHE.glob("toolchain-*")
+    triple = f"{processor}-conda-linux-gnu"
+    sysroot = toolchain / triple / "sysroot"
+    libraries = f"{sysroot}/lib64:{sysroot}/usr/lib64:{toolchain}/{triple}/lib"
+    qemu = [f"qemu-{processor}", "-L", sysroot, "-E", f"LD_LIBRARY_PATH={libraries}"]
+
+    def recorded(source, *arguments):
+        binary, log = tmp_path / source.stem, tmp_path / f"{source.stem}.log"
+        compiler = [toolchain / f"bin/{triple}-gcc", "-O2", "-g", "-fno-builtin", "-pthread"]
+        call([*compiler, "-I", TESTS / "hosts", source, "-o", binary, "-ldl"])
+        preload = ["-E", f"LD_PRELOAD={prefix}/lib/libmemhook.so", "-E", f"MEMHOOK_OUT={log}"]
+        assert call([*qemu, *preload, binary, *arguments]).stderr == ""
+        return lambda *view: json.loads(
+            call([*qemu, prefix / "bin/memhook", *view, log, "--json"]).stdout
+        )
+
+    source = PROGRAMS / "growing.c"
+    read = recorded(source, "leak")
+    assert {row["name"]: row["bytes"] for row in read("top")["rows"]}[
+        line_of(source, "// list")
+    ] > 7 * MIB
+    assert re.match(
+        r"_start .*;__libc_start_main .*;main ", read("top", "--by", "stack")["rows"][0]["name"]
+    )
+    for case in ("fork_child_peak", "cross_thread_free", "dlsym_optional_gpu"):
+        processes = recorded(TESTS / f"hosts/{case}.c")("summary")["processes"]
+        peak = max(account(process, "cpu", "heap")["peak_bytes"] for process in processes)
+        assert peak // MIB == (0 if case.startswith("dlsym") else 64)
