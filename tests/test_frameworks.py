@@ -50,7 +50,7 @@ def test_summary_leads_with_the_failure_that_mattered(cause, held_mib, record, s
     failures = summary["processes"][0]["failures"]
     assert [f["bytes"] for f in failures if f["recovered"]] == [700 * MIB]
 
-    text = memhook("summary", run.log).stdout
+    text = memhook("summary", run.log, cwd=run.log).stdout
     assert text.startswith("Out of memory on cuda:0") and line_of(script, "# fails") in text
     assert (
         f"cause: {cause.replace('_', ' ')}" in text and "1 failed allocation was recovered" in text

@@ -86,8 +86,7 @@ impl Account {
 
     /// "cuda:0 driver", with the host if the run has several.
     pub fn label(&self, run: &Run) -> String {
-        let host =
-            if run.hosts.len() > 1 { format!("{} ", run.hosts[self.host]) } else { String::new() };
+        let host = run.host_prefix(self.host);
         format!("{host}{} {}", self.device, self.layer_name)
     }
 }

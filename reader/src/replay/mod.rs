@@ -256,6 +256,7 @@ impl Replay {
                 if matches!(source.supply, Supply::Unstarted) {
                     let replay =
                         Box::new(ProcessReplay::new(&run.processes[source.process], &self.request));
+                    self.workers.active_count += 1;
                     source.supply = Supply::Coming(self.workers.fill(replay, Vec::new()));
                 }
             }
@@ -273,6 +274,7 @@ impl Replay {
                     Progress::More => Supply::Coming(self.workers.fill(replay, spare)),
                     Progress::Waiting => Supply::Idle(replay),
                     Progress::Ended => {
+                        self.workers.active_count -= 1;
                         self.replayed.outcomes.insert(
                             source.process,
                             replay.into_outcome(&run.processes[source.process]),

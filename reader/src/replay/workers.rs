@@ -6,31 +6,38 @@ use crossbeam_channel::{Receiver, Sender};
 
 pub type Filled = (Box<ProcessReplay>, Vec<Change>);
 
+/// What to fill, with how many changes, and where to send it.
+type Job = (Filled, usize, Sender<Filled>);
+
 pub struct Workers {
-    jobs: Sender<(Filled, Sender<Filled>)>,
+    jobs: Sender<Job>,
+    /// How many processes have been started and have not ended.
+    pub active_count: usize,
 }
 
 impl Workers {
     /// The threads end when this is dropped.
     pub fn start(process_count: usize) -> Self {
-        // All processes' batches are held at once, and should stay in the cache.
-        let batch_length = ((1 << 19) / process_count.max(1)).clamp(512, 16 << 10);
-        let (jobs, waiting) = crossbeam_channel::unbounded::<(Filled, Sender<Filled>)>();
+        let (jobs, waiting) = crossbeam_channel::unbounded::<Job>();
         for _ in 0..crate::system::worker_count().min(process_count.max(1)) {
             let waiting = waiting.clone();
             std::thread::spawn(move || {
-                for ((mut replay, mut batch), reply) in waiting {
+                for ((mut replay, mut batch), batch_length, reply) in waiting {
                     replay.fill(&mut batch, batch_length);
                     _ = reply.send((replay, batch));
                 }
             });
         }
-        Self { jobs }
+        Self { jobs, active_count: 0 }
     }
 
     pub fn fill(&self, replay: Box<ProcessReplay>, spare_batch: Vec<Change>) -> Receiver<Filled> {
         let (reply, filled) = crossbeam_channel::bounded(1);
-        self.jobs.send(((replay, spare_batch), reply)).expect("the workers outlive the sender");
+        // All active processes' batches are held at once; but each costs a switch of threads.
+        let batch_length = ((1 << 21) / self.active_count.max(1)).clamp(2048, 16 << 10);
+        self.jobs
+            .send(((replay, spare_batch), batch_length, reply))
+            .expect("the workers outlive the sender");
         filled
     }
 }

@@ -54,6 +54,11 @@ impl Run {
         Self::from_logs(folder.display().to_string(), discover::open(folder)?.logs, Some(tree))
     }
 
+    /// The host's name and a space, if the run has several.
+    pub fn host_prefix(&self, host: usize) -> String {
+        if self.hosts.len() > 1 { format!("{} ", self.hosts[host]) } else { String::new() }
+    }
+
     pub fn from_logs(name: String, logs: Vec<LogIndex>, tree: Option<&str>) -> Result<Self> {
         let (mut processes, mut samplers, mut packed, mut warnings) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());

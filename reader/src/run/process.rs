@@ -145,6 +145,12 @@ impl Process {
             Note::Notice { text } => Some(text.clone()),
             _ => None,
         });
-        hidden.into_iter().chain(unrecorded).chain(noted).collect()
+        let is_behind = self.log.is_being_written && self.log.header.get(Field::Buffered) != 0;
+        let behind = is_behind.then(|| {
+            format!(
+                "{label} is running in buffered mode: its figures are approximate until it ends"
+            )
+        });
+        hidden.into_iter().chain(unrecorded).chain(behind).chain(noted).collect()
     }
 }

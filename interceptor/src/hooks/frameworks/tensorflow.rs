@@ -1,5 +1,5 @@
-//! TensorFlow. A tensor comes from a BFC pool, or straight from its aligned allocation functions.
-//! A pool calls those too, for its own regions, so only the outermost hook counts.
+//! TensorFlow. A tensor comes from oneDNN's allocator, a BFC pool or the aligned allocation
+//! functions. Each of these calls the next, so only the outermost hook counts.
 
 use super::{Framework, framework_hooks};
 use crate::hooks::routes::Routes;
@@ -23,6 +23,8 @@ pub(super) static FRAMEWORK: Framework = Framework {
         "_ZN3tsl12BFCAllocator11AllocateRawEmmRKNS_20AllocationAttributesE" => allocate_in_pool,
         "_ZN3tsl12BFCAllocator13DeallocateRawEPv" => free_in_pool,
         "_ZN3tsl4port11AlignedFreeEPv" => free_aligned,
+        "_ZN10tensorflow15MklCPUAllocator11AllocateRawEmm" => allocate_for_one_dnn,
+        "_ZN10tensorflow15MklCPUAllocator13DeallocateRawEPv" => free_for_one_dnn,
         "_ZN3tsl4port13AlignedMallocEmSt11align_val_t" => allocate_aligned,
         "_ZN3tsl4port13AlignedMallocEmi" => allocate_aligned,
         "_ZN3tsl4port10AlignedNewEmSt11align_val_t" => allocate_aligned,
@@ -100,6 +102,16 @@ fn allocate_in_pool(call: Call, real: impl FnOnce() -> usize) -> usize {
 /// `(this, address)`
 fn free_in_pool(call: Call, real: impl FnOnce() -> usize) -> usize {
     free(real, Place::OfAddress, call.argument(1))
+}
+
+/// `(this, alignment, bytes)`. TensorFlow's own traces count these as asked, whatever pool is under them.
+fn allocate_for_one_dnn(call: Call, real: impl FnOnce() -> usize) -> usize {
+    allocate(call, real, Place::Host, |_| call.argument(2))
+}
+
+/// `(this, address)`
+fn free_for_one_dnn(call: Call, real: impl FnOnce() -> usize) -> usize {
+    free(real, Place::Host, call.argument(1))
 }
 
 /// `(bytes, alignment)`

@@ -63,11 +63,12 @@ impl Summary<'_> {
             .collect();
         let about =
             if about.is_empty() { String::new() } else { format!(" ({})", about.join(", ")) };
+        let host = self.run.host_prefix(device.host);
         writeln!(
             out,
             "\n{}",
             style.heading(&format!(
-                "cuda:{}{about} at its driver peak ({})",
+                "{host}cuda:{}{about} at its driver peak ({})",
                 device.ordinal,
                 units::time(split.time_ns)
             ))
@@ -138,14 +139,12 @@ impl Summary<'_> {
             entry.account.host == sampled.host && is_asked_for(entry.account.layer)
         });
         let peaks: Vec<_> = entries
-            .map(|entry| {
-                format!("{} {}", bytes(entry.figures.peak_bytes), entry.account.layer_name)
-            })
+            .map(|entry| format!("{} {}", self.peak_text(&entry), entry.account.layer_name))
             .collect();
         if !peaks.is_empty() {
             writeln!(
                 out,
-                "  asked for, exact peaks:   {} (only touched pages are resident)",
+                "  asked for, at the peaks:  {} (only touched pages are resident)",
                 peaks.join(", ")
             )?;
         }

@@ -87,11 +87,7 @@ impl Summary<'_> {
         let mut table = Table::new("lrrrrrrl");
         table.row(["account", "peak", "at", "mean", "left", "allocs", "frees", "over time"]);
         for entry @ Entry { account, figures, mean_bytes, .. } in shown {
-            let peak = format!(
-                "{}{}",
-                if self.is_approximate(entry) { "~" } else { "" },
-                bytes(figures.peak_bytes)
-            );
+            let peak = self.peak_text(entry);
             let (time, mean, left) =
                 (units::time(figures.peak_time_ns), bytes(*mean_bytes), bytes(figures.end_bytes));
             table.row([
@@ -114,6 +110,14 @@ impl Summary<'_> {
             )?;
         }
         Ok(())
+    }
+
+    pub(super) fn peak_text(&self, entry: &Entry) -> String {
+        format!(
+            "{}{}",
+            if self.is_approximate(entry) { "~" } else { "" },
+            bytes(entry.figures.peak_bytes)
+        )
     }
 
     /// Host events have rough times, which matters once several processes are merged.

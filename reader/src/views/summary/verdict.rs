@@ -8,6 +8,7 @@ use crate::units::{self, bytes};
 use crate::views::rows::Row;
 
 const SIGKILL: u8 = 9;
+const NEARLY_FULL_PERCENT: u64 = 80;
 
 impl Summary<'_> {
     /// A headline and its explanation, if the run ran out of memory or may have.
@@ -34,8 +35,9 @@ impl Summary<'_> {
             failure.origin,
             Key::Line,
         );
+        let preposition = if label.is_inherited { "" } else { "at " };
         let mut lines = vec![format!(
-            "asked by {}",
+            "asked {preposition}{}",
             Row { label, bytes: 0, blocks: 0, process: found.process }.described(namer)
         )];
         let capacity = found
@@ -44,9 +46,15 @@ impl Summary<'_> {
             .unwrap_or_default();
         lines.push(match found.cached_bytes() {
             Some(cached) => {
-                let other = bytes(failure.driver_bytes.saturating_sub(failure.held_bytes + cached));
+                // An imported trace knows only of the framework.
+                let other = failure
+                    .driver_bytes
+                    .checked_sub(failure.held_bytes + cached)
+                    .filter(|&other| other > 0);
+                let other =
+                    other.map(|other| format!(", {} other", bytes(other))).unwrap_or_default();
                 format!(
-                    "held then: {} in tensors, {} cached but unused, {other} other{capacity}",
+                    "held then: {} in tensors, {} cached but unused{other}{capacity}",
                     bytes(failure.held_bytes),
                     bytes(cached)
                 )
@@ -58,7 +66,15 @@ impl Summary<'_> {
             ),
         });
         lines.extend(found.cause().map(|cause| format!("cause: {}", advice(cause, found))));
-        if process.ended() == Ended::Exit(0) {
+        let percent_full = found
+            .capacity_bytes
+            .and_then(|capacity| (failure.held_bytes * 100).checked_div(capacity));
+        if let (Some(Cause::Fragmentation), Some(percent @ NEARLY_FULL_PERCENT..)) =
+            (found.cause(), percent_full)
+        {
+            lines.push(format!("but tensors fill {percent}% of the device, so little can be won: try `memhook leaks`"));
+        }
+        if process.ended() == Ended::Exit(0) && process.info.imported_from.is_none() {
             lines.push("the program went on, and exited normally".into());
         }
         lines.push("`memhook top --at oom` shows who held it".into());
