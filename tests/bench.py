@@ -17,6 +17,7 @@ from harness import KIB, MEMHOOK, MIB, TESTS, account, call, memhook_json, prelo
 WORKLOADS = TESTS / "workloads"
 MEMRAY = [sys.executable, "-m", "memray", "run", "-q", "--native", "-o", "out/peer"]
 HEAPTRACK = ["heaptrack", "-o", "out/peer"]
+TIME = ["/usr/bin/time", "-f", "%M", "-o", "rss"]
 LOG = Path("out/log")
 
 
@@ -27,8 +28,16 @@ def measure(command, variables=None, keeps_output=False):
         os.mkdir("out")
     with tempfile.TemporaryFile() as printed:
         start = time.perf_counter()
+        # A child's peak RSS starts at its parent's, so a small program must start it.
         child = subprocess.Popen(
-            command, env=os.environ | (variables or {}), stdout=printed, stderr=subprocess.DEVNULL
+            [
+                *TIME,
+                "env",
+                *(f"{name}={value}" for name, value in (variables or {}).items()),
+                *command,
+            ],
+            stdout=printed,
+            stderr=subprocess.DEVNULL,
         )
         _, status, usage = os.wait4(child.pid, 0)
         wall = time.perf_counter() - start
@@ -39,7 +48,7 @@ def measure(command, variables=None, keeps_output=False):
     return {
         "wall": wall,
         "cpu": usage.ru_utime + usage.ru_stime,
-        "rss": usage.ru_maxrss * KIB,
+        "rss": int(Path("rss").read_text()) * KIB,
         "log": sum(file.st_size for file in files),
         "printed": text,
     }

@@ -150,6 +150,7 @@ struct Size {
 }
 
 impl FieldWriter for Size {
+    #[inline(always)]
     fn number(&mut self, _: u64) {
         self.numbers += 1;
         self.max_bytes += MAX_NUMBER_BYTES;

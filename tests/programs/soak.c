@@ -2,8 +2,6 @@
 // blocks. It prints its highest resident size in KiB.
 #include "common.h"
 
-#include <sys/resource.h>
-
 static long pairs;
 static pthread_barrier_t all_here;
 
@@ -17,7 +15,6 @@ static void *work(void *unused) {
 
 int main(int argc, char **argv) {
     static pthread_t threads[256];
-    struct rusage usage;
     CHECK(argc == 4);
     int at_once = atoi(argv[1]);
     pairs = atol(argv[3]);
@@ -26,6 +23,8 @@ int main(int argc, char **argv) {
         for (int i = 0; i < at_once; i++) CHECK(!pthread_create(&threads[i], NULL, work, NULL));
         for (int i = 0; i < at_once; i++) pthread_join(threads[i], NULL);
     }
-    getrusage(RUSAGE_SELF, &usage);
-    printf("%ld\n", usage.ru_maxrss);
+    // Not getrusage, whose figure starts at that of the process that ran this one.
+    static char status[8192];
+    CHECK(read(open("/proc/self/status", O_RDONLY), status, sizeof status - 1) > 0);
+    printf("%ld\n", atol(strstr(status, "VmHWM:") + 6));
 }

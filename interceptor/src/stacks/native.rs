@@ -1,7 +1,7 @@
 //! Native stacks: recognised by their shape, or else walked as far as they differ from the last.
 
 use super::bounds::StackBounds;
-use super::rules::{Registers, Rule, Step};
+use super::rules::{Registers, Rule, RuleReader, Step};
 use super::shapes::Shapes;
 use super::trail::Trail;
 use super::tree::{Cache, Node, ROOT, Tree};
@@ -15,6 +15,7 @@ use std::ops::Range;
 pub struct Unwinder {
     bounds: StackBounds,
     rules: Cache<usize, Rule>,
+    reader: RuleReader,
     /// The last rule of our own code, which nearly every stack starts with.
     own_rule: Option<(usize, Rule)>,
     /// Each with its span, as another thread may unload it at any time.
@@ -108,7 +109,8 @@ impl Unwinder {
 
     #[cold]
     fn learn_rule(&mut self, lane: &mut Lane, pc: usize) -> Rule {
-        let rule = lane.private_stack.run(|| {
+        let (recalled, private_stack) = (self.reader.recall(pc), lane.private_stack);
+        let read = || {
             let known = self
                 .announced
                 .iter()
@@ -121,14 +123,16 @@ impl Unwinder {
                 self.announced.push((module.span(), module));
                 Some(module)
             });
-            module.map_or(Rule::Unknown, |module| Rule::read(&module, pc))
-        });
+            self.reader.read(&module?, pc)
+        };
+        let rule = recalled.or_else(|| private_stack.run(read)).unwrap_or(Rule::Unknown);
         self.rules.put(pc, rule);
         rule
     }
 
     pub fn forget_addresses(&mut self) {
         self.rules.clear();
+        self.reader.forget_addresses();
         self.announced.clear();
         self.shapes.forget_addresses();
         self.trail.clear();

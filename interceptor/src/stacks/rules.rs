@@ -3,9 +3,10 @@
 use crate::raw::arch::{self, DWARF_FRAME_POINTER, DWARF_RETURN_ADDRESS, DWARF_STACK_POINTER};
 use crate::raw::elf::Module;
 use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, Operation, Register, RegisterRule,
-    UnwindContext, UnwindExpression, UnwindSection,
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EndianSlice, NativeEndian, Operation, Register,
+    RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow,
 };
+use std::collections::BTreeMap;
 
 #[derive(Clone, Copy)]
 pub struct Registers {
@@ -54,11 +55,6 @@ pub struct Step {
 }
 
 impl Rule {
-    /// The rule at the call that returns to `return_address`.
-    pub fn read(module: &Module, return_address: usize) -> Self {
-        read_rule(module, return_address as u64 - 1).unwrap_or(Self::Unknown)
-    }
-
     #[inline(always)]
     pub fn apply(
         self,
@@ -94,27 +90,75 @@ impl Rule {
     }
 }
 
-fn read_rule(module: &Module, address: u64) -> Option<Rule> {
-    let header_address = module.eh_frame_header_address()?;
-    let bases = BaseAddresses::default().set_eh_frame_hdr(header_address as u64);
-    let header =
-        EhFrameHdr::new(module.bytes_from(header_address)?, NativeEndian).parse(&bases, 8).ok()?;
-    let section_address = header.eh_frame_ptr().direct().ok()?;
-    let mut section = EhFrame::new(module.bytes_from(section_address as usize)?, NativeEndian);
-    if cfg!(target_arch = "aarch64") {
-        section.set_vendor(gimli::Vendor::AArch64);
-    }
-    let bases = bases.set_eh_frame(section_address);
-    let entry = header
-        .table()?
-        .fde_for_address(&section, &bases, address, EhFrame::cie_from_offset)
-        .ok()?;
-    let mut context = Box::new(UnwindContext::new());
-    let row = entry.unwind_info_for_address(&section, &bases, &mut context, address).ok()?;
+/// Reading a rule means running a function's whole table up to it. Static initialisers have
+/// thousands of calls, so the table of a function this long is kept.
+const LONG_FUNCTION_BYTES: u64 = 4096;
 
+#[derive(Default)]
+pub struct RuleReader {
+    /// It is large, and slow to make.
+    context: Option<Box<UnwindContext<usize>>>,
+    /// By start address: the end, and the rule.
+    rows: BTreeMap<u64, (u64, Rule)>,
+}
+
+impl RuleReader {
+    /// The rule at the call that returns to `return_address`, if its table was kept.
+    pub fn recall(&self, return_address: usize) -> Option<Rule> {
+        let address = return_address as u64 - 1;
+        self.rows
+            .range(..=address)
+            .next_back()
+            .filter(|(_, (end, _))| address < *end)
+            .map(|(_, (_, rule))| *rule)
+    }
+
+    pub fn forget_addresses(&mut self) {
+        self.rows.clear();
+    }
+
+    pub fn read(&mut self, module: &Module, return_address: usize) -> Option<Rule> {
+        let address = return_address as u64 - 1;
+        let header_address = module.eh_frame_header_address()?;
+        let bases = BaseAddresses::default().set_eh_frame_hdr(header_address as u64);
+        let header = EhFrameHdr::new(module.bytes_from(header_address)?, NativeEndian)
+            .parse(&bases, 8)
+            .ok()?;
+        let section_address = header.eh_frame_ptr().direct().ok()?;
+        let mut section = EhFrame::new(module.bytes_from(section_address as usize)?, NativeEndian);
+        if cfg!(target_arch = "aarch64") {
+            section.set_vendor(gimli::Vendor::AArch64);
+        }
+        let bases = bases.set_eh_frame(section_address);
+        let entry = header
+            .table()?
+            .fde_for_address(&section, &bases, address, EhFrame::cie_from_offset)
+            .ok()?;
+        let (context, encoding) = (self.context.get_or_insert_default(), entry.cie().encoding());
+        if entry.len() < LONG_FUNCTION_BYTES {
+            return boil_down(
+                entry.unwind_info_for_address(&section, &bases, context, address).ok()?,
+                &section,
+                encoding,
+            );
+        }
+        let mut table = entry.rows(&section, &bases, context).ok()?;
+        while let Ok(Some(row)) = table.next_row() {
+            let rule = boil_down(row, &section, encoding).unwrap_or(Rule::Unknown);
+            self.rows.insert(row.start_address(), (row.end_address(), rule));
+        }
+        self.recall(return_address)
+    }
+}
+
+fn boil_down(
+    row: &UnwindTableRow<usize>,
+    section: &EhFrame<EndianSlice<NativeEndian>>,
+    encoding: gimli::Encoding,
+) -> Option<Rule> {
     // The offset in an expression "frame pointer + offset", and whether it then reads memory.
     let from_frame_pointer = |expression: &UnwindExpression<usize>| {
-        let mut operations = expression.get(&section).ok()?.operations(entry.cie().encoding());
+        let mut operations = expression.get(section).ok()?.operations(encoding);
         match [(); 3].map(|()| operations.next().ok()) {
             [
                 Some(Some(Operation::RegisterOffset {

@@ -6,8 +6,9 @@
 //! would have read the same and found the same stack. Those loads do not wait for each other.
 
 use super::rules::Registers;
-use super::tree::{Cache, Fingerprint, Node};
+use super::tree::{Cache, Node};
 use crate::raw::memory;
+use std::hash::{BuildHasher, Hash, Hasher};
 
 /// Deep stacks come in too many shapes, and mostly differ from the last one only at their inner end.
 const MAX_SLOTS: usize = 64;
@@ -16,6 +17,8 @@ const MAX_KEPT_SLOTS: usize = 1 << 20;
 
 #[derive(Clone, Copy, Default)]
 struct Shape {
+    /// A hash of the start and the offsets.
+    seed: u64,
     /// A range of `Shapes::offsets`.
     first_slot: u32,
     slot_count: u16,
@@ -50,10 +53,8 @@ impl Shapes {
                 self.offsets.get(shape.first_slot as usize..)?.get(..shape.slot_count.into())?;
             let slots = offsets.iter().map(|&offset| start.sp + offset as usize);
             // SAFETY: the caller's promise covers the shape's reach.
-            let contents = slots.map(|slot| (slot, unsafe { memory::read(slot) }));
-            if let Some(&node) =
-                self.known.get(&fingerprint(start, shape.needs_frame_pointer, contents))
-            {
+            let values = slots.map(|slot| unsafe { memory::read(slot) });
+            if let Some(&node) = self.known.get(&shape.fingerprint(start.fp, values)) {
                 if index > 0 {
                     shapes.swap(index, index - 1);
                 }
@@ -78,24 +79,23 @@ impl Shapes {
             self.offsets.clear();
             return self.by_start.clear();
         }
-        self.known.put(fingerprint(start, needs_frame_pointer, slots.iter().copied()), node);
         let (key, offsets) =
             ((start.sp, start.pc), slots.iter().map(|(slot, _)| (slot - start.sp) as u32));
-        let mut shapes = self.by_start.get(&key).copied().unwrap_or_default();
-        let is_same = |shape: &Shape| {
-            let known = &self.offsets[shape.first_slot as usize..][..shape.slot_count.into()];
-            shape.reach_bytes != 0
-                && shape.needs_frame_pointer == needs_frame_pointer
-                && known.iter().copied().eq(offsets.clone())
+        let mut hasher = foldhash::quality::FixedState::default().build_hasher();
+        (key, needs_frame_pointer).hash(&mut hasher);
+        offsets.clone().for_each(|offset| offset.hash(&mut hasher));
+        let shape = Shape {
+            seed: hasher.finish(),
+            first_slot: self.offsets.len() as u32,
+            slot_count: slots.len() as u16,
+            needs_frame_pointer,
+            reach_bytes: offsets.clone().max().unwrap_or(0) + 8,
         };
-        if !shapes.iter().any(is_same) {
+        self.known.put(shape.fingerprint(start.fp, slots.iter().map(|slot| slot.1)), node);
+        let mut shapes = self.by_start.get(&key).copied().unwrap_or_default();
+        if shapes.iter().all(|known| known.seed != shape.seed) {
             shapes.rotate_right(1);
-            shapes[0] = Shape {
-                first_slot: self.offsets.len() as u32,
-                slot_count: slots.len() as u16,
-                needs_frame_pointer,
-                reach_bytes: offsets.clone().max().unwrap_or(0) + 8,
-            };
+            shapes[0] = shape;
             self.offsets.extend(offsets);
             self.by_start.put(key, shapes);
         }
@@ -106,17 +106,26 @@ impl Shapes {
     }
 }
 
-#[inline(always)]
-fn fingerprint(
-    start: Registers,
-    needs_frame_pointer: bool,
-    slots: impl Iterator<Item = (usize, usize)>,
-) -> u64 {
-    let mut fingerprint = Fingerprint::default();
-    fingerprint.add(!start.sp, start.pc);
-    if needs_frame_pointer {
-        fingerprint.add(0, start.fp);
+/// Odd, and as good as random.
+static FACTORS: [u64; MAX_SLOTS + 1] = {
+    let (mut factors, mut index) = ([0; MAX_SLOTS + 1], 0);
+    while index < factors.len() {
+        let mixed = (index as u64 + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        let mixed = (mixed ^ mixed >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+        factors[index] =
+            (mixed ^ mixed >> 27).wrapping_mul(0x94D0_49BB_1331_11EB) ^ mixed >> 31 | 1;
+        index += 1;
     }
-    slots.for_each(|(slot, value)| fingerprint.add(slot, value));
-    fingerprint.0
+    factors
+};
+
+impl Shape {
+    /// A sum of independent products, so that the processor can work on many at once.
+    #[inline(always)]
+    fn fingerprint(&self, frame_pointer: usize, values: impl Iterator<Item = usize>) -> u64 {
+        let term = |(value, factor): (usize, &u64)| (value as u64).wrapping_mul(*factor);
+        let first =
+            if self.needs_frame_pointer { term((frame_pointer, &FACTORS[MAX_SLOTS])) } else { 0 };
+        values.zip(&FACTORS).map(term).fold(self.seed ^ first, u64::wrapping_add)
+    }
 }

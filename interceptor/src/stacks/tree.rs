@@ -42,19 +42,6 @@ impl<K: Hash + Eq, V> Cache<K, V> {
     }
 }
 
-/// Sums independent terms, so that the processor can work on many at once.
-#[derive(Clone, Copy, Default)]
-pub struct Fingerprint(pub u64);
-
-impl Fingerprint {
-    #[inline(always)]
-    pub fn add(&mut self, position: usize, value: usize) {
-        let product = u128::from(value as u64 ^ 0xA076_1D64_78BD_642F)
-            * u128::from(position as u64 ^ 0xE703_7ED1_A0B4_28DB);
-        self.0 = self.0.wrapping_add(product as u64 ^ (product >> 64) as u64);
-    }
-}
-
 pub type Node = u32;
 pub const ROOT: Node = 0;
 

@@ -9,7 +9,7 @@ use crate::recorder::Recorder;
 use crate::stacks::modules;
 use memhook_format::record::MAX_TEXT_BYTES;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
 pub struct Interpreter {
     layout: Layout,
@@ -21,6 +21,7 @@ pub struct Interpreter {
 
 static INTERPRETER: AtomicPtr<Interpreter> = AtomicPtr::new(std::ptr::null_mut());
 static REAL_CODE_DEALLOC: AtomicUsize = AtomicUsize::new(0);
+static DEATH_COUNT: AtomicU64 = AtomicU64::new(0);
 /// Code objects reuse addresses. Each death is counted here, under a hash of the address.
 static DEATHS: [AtomicU32; 1 << 14] = [const { AtomicU32::new(0) }; _];
 
@@ -31,24 +32,40 @@ fn deaths_at(code: usize) -> &'static AtomicU32 {
 
 unsafe extern "C-unwind" fn code_dealloc(code: usize) {
     deaths_at(code).fetch_add(1, Relaxed);
+    DEATH_COUNT.fetch_add(1, Relaxed);
     // SAFETY: the destructor that this one replaced.
     unsafe { invoke(REAL_CODE_DEALLOC.load(Acquire), [code]) };
 }
 
+#[inline(always)]
+pub fn death_count() -> u64 {
+    DEATH_COUNT.load(Relaxed)
+}
+
 /// A frame as it stands, cheap to read and to compare.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct RawFrame {
-    /// The code object's address, under the count of deaths there.
-    pub code: u64,
+    /// The code object's address, or 0 in a frame that only marks an entry; then `IS_ENTRY`.
+    code: usize,
     /// Where it is in that code, above whether a generator owns it.
     pub position: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Walked {
-    Frame(RawFrame),
-    /// The frame before this is the outermost of one native call of the interpreter.
-    Entry,
+const IS_ENTRY: usize = 1;
+/// From 3.14 a frame's reference to its code has tag bits.
+const CODE_TAGS: usize = 3;
+
+impl RawFrame {
+    /// Whether C entered the interpreter here.
+    pub fn is_entry(self) -> bool {
+        self.code & IS_ENTRY != 0
+    }
+
+    /// The code object's address, under the count of deaths there.
+    pub fn code_identity(self) -> Option<u64> {
+        let code = code_address(self);
+        (code != 0).then(|| code as u64 | u64::from(deaths_at(code).load(Relaxed)) << 48)
+    }
 }
 
 #[inline(always)]
@@ -122,57 +139,60 @@ impl Interpreter {
         INTERPRETER.store(Box::into_raw(Box::new(self)), Release);
     }
 
-    /// Offers up to `limit` of this thread's frames, newest first. Tells whether those were all.
+    /// Replaces `frames` by up to `limit` of this thread's, newest first. Tells whether those are all.
     #[inline(always)]
-    pub fn walk(&self, limit: usize, mut visit: impl FnMut(Walked)) -> bool {
-        let layout = &self.layout;
+    pub fn read_frames(&self, limit: usize, frames: &mut Vec<RawFrame>) -> bool {
+        let Layout { current_frame, frame_previous, frame_code, .. } = self.layout;
+        frames.clear();
         // SAFETY: the layout is this version's. Only finalisation frees another thread's state.
         unsafe {
             let state = invoke(self.this_thread_state, []);
             if state == 0 || invoke(self.is_finalizing, []) as i32 != 0 {
                 return true;
             }
-            let mut frame: usize = read(state + layout.current_frame.0);
-            if let (Some(offset), 1..) = (layout.current_frame.1, frame) {
+            let mut frame: usize = read(state + current_frame.0);
+            if let (Some(offset), 1..) = (current_frame.1, frame) {
                 frame = read(frame + offset);
             }
-            for _ in 0..limit {
-                if frame == 0 {
-                    break;
-                }
-                // From 3.14 the reference has tag bits.
-                let code = read::<usize>(frame + layout.frame_code) & !3;
-                let code = code as u64 | u64::from(deaths_at(code).load(Relaxed)) << 48;
-                let (position, is_entry) = match layout.frames {
-                    Frames::Objects { last_instruction, .. } => {
-                        (Some(u64::from(read::<u32>(frame + last_instruction)) << 1), true)
-                    }
-                    Frames::Inline { owner, instruction, is_entry, .. } => {
-                        match read::<u8>(frame + owner) {
-                            layout::OWNED_BY_INTERPRETER.. => (None, true),
-                            owner => (
-                                Some(
-                                    read::<u64>(frame + instruction)
-                                        | u64::from(owner == layout::OWNED_BY_GENERATOR),
-                                ),
-                                is_entry.is_some_and(|flag| read::<u8>(frame + flag) != 0),
-                            ),
-                        }
+            let code_of = |frame: usize| read::<usize>(frame + frame_code) & !CODE_TAGS;
+            // A loop for each layout, so that none decides anything per frame.
+            macro_rules! read_each {
+                ($raw_frame:expr) => {
+                    while frame != 0 && frames.len() < limit {
+                        frames.push($raw_frame);
+                        frame = read(frame + frame_previous);
                     }
                 };
-                if let Some(position) = position {
-                    visit(Walked::Frame(RawFrame { code, position }));
+            }
+            let inline = |frame: usize, owner: u8, instruction: usize| {
+                read::<u64>(frame + instruction) | u64::from(owner == layout::OWNED_BY_GENERATOR)
+            };
+            match self.layout.frames {
+                Frames::Objects { last_instruction, .. } => read_each!(RawFrame {
+                    code: code_of(frame) | IS_ENTRY,
+                    position: u64::from(read::<u32>(frame + last_instruction)) << 1,
+                }),
+                Frames::Inline { owner, instruction, is_entry: Some(flag), .. } => {
+                    read_each!(RawFrame {
+                        code: code_of(frame) | usize::from(read::<u8>(frame + flag)) & IS_ENTRY,
+                        position: inline(frame, read(frame + owner), instruction),
+                    })
                 }
-                if is_entry {
-                    visit(Walked::Entry);
+                Frames::Inline { owner, instruction, .. } => {
+                    read_each!(match read(frame + owner) {
+                        layout::OWNED_BY_INTERPRETER.. => RawFrame { code: IS_ENTRY, position: 0 },
+                        owner => RawFrame {
+                            code: code_of(frame),
+                            position: inline(frame, owner, instruction)
+                        },
+                    })
                 }
-                frame = read(frame + layout.frame_previous);
             }
             frame == 0
         }
     }
 
-    /// The line that a frame from `walk` is on; `None` for a shim, or one half built or torn down.
+    /// The line that a frame from `read_frames` is on; `None` for a shim, or one half built or torn down.
     pub fn line(&self, frame: RawFrame) -> Option<u32> {
         let code = code_address(frame);
         // SAFETY: the frame holds a reference to the object, which is checked to be live code.
@@ -241,5 +261,5 @@ impl Interpreter {
 }
 
 fn code_address(frame: RawFrame) -> usize {
-    (frame.code & ((1 << 48) - 1)) as usize
+    frame.code & !IS_ENTRY
 }

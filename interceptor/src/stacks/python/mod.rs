@@ -1,4 +1,4 @@
-//! Python stacks. Each is walked every time, but only a new one is looked into.
+//! Python stacks. Each is read whole, but only the frames that differ from the last are looked into.
 
 mod interpreter;
 mod layout;
@@ -6,42 +6,49 @@ mod layout;
 pub use interpreter::{forget_if_unloaded, look_for_interpreter};
 
 use super::MAX_FRAMES;
-use super::tree::{Cache, Fingerprint, Node, ROOT, Tree};
+use super::tree::{Cache, Node, ROOT, Tree};
 use crate::recorder::lane::Lane;
-use interpreter::{Interpreter, RawFrame, Walked};
+use interpreter::{Interpreter, RawFrame};
 use memhook_format::record::Record;
 
-/// In place of a node, for a step that adds none.
-const SKIPPED: Node = Node::MAX;
+/// Where the frames up to some depth have led.
+#[derive(Clone, Copy)]
+struct Reached {
+    node: Node,
+    /// The next frame that is shown is the outermost of one native call of the interpreter.
+    is_entry_next: bool,
+}
 
 #[derive(Default)]
 pub struct Walker {
-    known: Cache<u64, Node>,
-    /// The code's number in the log and the line, unless the frame is to be skipped.
-    frames: Cache<RawFrame, Option<(u32, u32)>>,
+    /// By code identity and position: the code's number in the log and the line, unless the frame is
+    /// to be skipped.
+    frames: Cache<(u64, u64), Option<(u32, u32)>>,
     codes: Cache<u64, u32>,
     code_count: u32,
-    walked: Vec<Walked>,
-    /// The last new stack, outermost first, with the node that each step led to.
-    interned: Vec<(Walked, Node)>,
+    /// Innermost first.
+    read: Vec<RawFrame>,
+    /// The last stack, outermost first.
+    trail: Vec<(RawFrame, Reached)>,
+    /// The trail holds only while no code object has died, and given its address to another.
+    trail_deaths: u64,
 }
 
 impl Walker {
     #[inline(always)]
     pub fn stack(&mut self, lane: &mut Lane, tree: &mut Tree) -> Option<Node> {
         let interpreter = interpreter::current()?;
-        let (mut fingerprint, mut depth) = (Fingerprint::default(), 0usize);
-        interpreter.walk(MAX_FRAMES, |walked| {
-            depth += 1;
-            if let Walked::Frame(frame) = walked {
-                fingerprint.add(frame.code as usize, frame.position as usize ^ depth << 50);
-            }
-        });
-        if depth == 0 {
-            return None;
+        let is_whole = interpreter.read_frames(MAX_FRAMES, &mut self.read);
+        let deaths = interpreter::death_count();
+        if std::mem::replace(&mut self.trail_deaths, deaths) != deaths || !is_whole {
+            self.trail.clear();
         }
-        let known = self.known.get(&fingerprint.0).copied();
-        let node = known.unwrap_or_else(|| self.intern(lane, tree, interpreter, fingerprint));
+        let pairs = self.trail.iter().zip(self.read.iter().rev());
+        let shared = pairs.take_while(|((old, _), new)| old == *new).count();
+        let node = match shared.checked_sub(1) {
+            Some(last) if shared == self.read.len() => self.trail[last].1.node,
+            _ => self.intern(lane, tree, interpreter, shared, is_whole),
+        };
         (node != ROOT).then_some(node)
     }
 
@@ -51,35 +58,25 @@ impl Walker {
         lane: &mut Lane,
         tree: &mut Tree,
         interpreter: &Interpreter,
-        fingerprint: Fingerprint,
+        shared: usize,
+        is_whole: bool,
     ) -> Node {
-        let mut walked = std::mem::take(&mut self.walked);
-        let is_whole = interpreter.walk(MAX_FRAMES, |frame| walked.push(frame));
-        let pairs = self.interned.iter().zip(walked.iter().rev());
-        let shared = pairs.take_while(|((old, _), new)| old == *new && is_whole).count();
-        self.interned.truncate(shared);
-        // An entry mark belongs to the frame after it, so the two are interned together.
-        while self.interned.pop_if(|(_, node)| *node == SKIPPED).is_some() {}
-        let mut node =
-            self.interned.last().map_or_else(|| tree.base(lane, is_whole), |&(_, node)| node);
-        let mut is_entry = false;
-        for step in walked.drain(..).rev().skip(self.interned.len()) {
-            let shown = match step {
-                Walked::Entry => None,
-                Walked::Frame(frame) => self.look_into(lane, interpreter, frame),
-            };
-            is_entry |= step == Walked::Entry;
-            if let Some((code, line)) = shown {
-                node = tree.python(lane, node, code, line, std::mem::take(&mut is_entry));
+        self.trail.truncate(shared);
+        let mut base = || Reached { node: tree.base(lane, is_whole), is_entry_next: false };
+        let mut reached = self.trail.last().map_or_else(&mut base, |&(_, reached)| reached);
+        for depth in (0..self.read.len() - shared).rev() {
+            let frame = self.read[depth];
+            reached.is_entry_next |= frame.is_entry();
+            if let Some((code, line)) = self.look_into(lane, interpreter, frame) {
+                let node = tree.python(lane, reached.node, code, line, reached.is_entry_next);
+                reached = Reached { node, is_entry_next: false };
             }
-            self.interned.push((step, shown.map_or(SKIPPED, |_| node)));
+            self.trail.push((frame, reached));
         }
         if !is_whole {
-            self.interned.clear();
+            self.trail.clear();
         }
-        self.walked = walked;
-        self.known.put(fingerprint.0, node);
-        node
+        reached.node
     }
 
     fn look_into(
@@ -88,20 +85,21 @@ impl Walker {
         interpreter: &Interpreter,
         frame: RawFrame,
     ) -> Option<(u32, u32)> {
-        if let Some(&known) = self.frames.get(&frame) {
+        let identity = frame.code_identity()?;
+        if let Some(&known) = self.frames.get(&(identity, frame.position)) {
             return known;
         }
         let found = interpreter.line(frame).map(|line| {
-            let code = self.codes.get(&frame.code).copied().unwrap_or_else(|| {
+            let code = self.codes.get(&identity).copied().unwrap_or_else(|| {
                 let [file, function] = interpreter.names(frame);
                 lane.define(&Record::PythonCode { file: &file, function: &function });
-                self.codes.put(frame.code, self.code_count);
+                self.codes.put(identity, self.code_count);
                 self.code_count += 1;
                 self.code_count - 1
             });
             (code, line)
         });
-        self.frames.put(frame, found);
+        self.frames.put((identity, frame.position), found);
         found
     }
 }
