@@ -96,7 +96,8 @@ def compare(name, rounds, command, peer_command, variables=None, times_itself=Fa
             f"{field} {run[field] / bare[field]:.2f}x" for field in ("wall", "cpu", "rss")
         )
         print(
-            f"  {label:8}{run['wall']:6.2f} s; of bare: {ratios}; log {run['log'] / allocations:.1f} B per allocation",
+            f"  {label:8}{run['wall']:6.2f} s; of bare: {ratios}; "
+            f"log {run['log'] / allocations:.1f} B per allocation",
             flush=True,
         )
 
@@ -168,7 +169,8 @@ def modes(rounds):
         40 * rounds, lambda: measure(["/bin/true"]), lambda: recorded(["/bin/true"])
     )
     print(
-        f"/bin/true: adds {1000 * (ours['wall'] - bare['wall']):.2f} ms, leaves {ours['log'] / KIB:.1f} KiB"
+        f"/bin/true: adds {1000 * (ours['wall'] - bare['wall']):.2f} ms, "
+        f"leaves {ours['log'] / KIB:.1f} KiB"
     )
 
 
@@ -181,12 +183,14 @@ def reading(rounds):
         rounds, lambda: measure(["heaptrack_print", peer_log], keeps_output=True), summarise
     )
     print(
-        f"summary of churn 1: {ours['wall']:.2f} s, {peer['wall'] / ours['wall']:.1f}x faster than heaptrack_print"
+        f"summary of churn 1: {ours['wall']:.2f} s, "
+        f"{peer['wall'] / ours['wall']:.1f}x faster than heaptrack_print"
     )
     recorded(["./churn", "1", "50000000"])
     (longer,) = medians(rounds, summarise)
     print(
-        f"ten times the events: {longer['wall'] / ours['wall']:.1f}x the time, {longer['rss'] / ours['rss']:.2f}x the memory"
+        f"ten times the events: {longer['wall'] / ours['wall']:.1f}x the time, "
+        f"{longer['rss'] / ours['rss']:.2f}x the memory"
     )
     recorded(["./live_blocks", "10000000"])
     blocks = account(memhook_json("summary", LOG), "cpu", "heap")["allocations"]

@@ -2,7 +2,7 @@
 
 Never change a folder under golden/ that has been released. For a new format version, add one:
 
-    python tests/test_golden.py tests/golden/v2
+    python tests/test_golden.py tests/golden/v2      # from the root of the checkout
 """
 
 import json
@@ -50,7 +50,7 @@ def write(version_folder, scratch):
     """Records in namespaces of its own, so that the logs hold no name or path of the machine."""
 
     def built(source, *flags):
-        binary = compile_program(scratch, source, (*flags, f"-ffile-prefix-map={TESTS}=."))
+        binary = compile_program(scratch, source, (*flags, f"-ffile-prefix-map={TESTS.parent}=."))
         return f"./{binary.relative_to(scratch)}"
 
     site_packages = sysconfig.get_path("purelib")

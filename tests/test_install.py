@@ -28,7 +28,7 @@ def released(shared_folder):
 
 @pytest.fixture(scope="session")
 def from_git(shared_folder):
-    """pip and cargo install from a clone, into paths with a space. Then all that they built goes."""
+    """pip and cargo install from a clone, into paths with a space. Then their build goes."""
 
     def build(folder):
         clone, target = folder / "clone", folder / "target"

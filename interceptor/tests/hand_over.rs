@@ -37,7 +37,7 @@ impl Queue<usize> for ModelQueue {
 
 impl Flag for AtomicBool {
     fn try_take(&self) -> bool {
-        !self.swap(true, Ordering::Acquire)
+        self.compare_exchange(false, true, Ordering::Acquire, Ordering::Relaxed).is_ok()
     }
 
     fn release(&self) {

@@ -109,7 +109,7 @@ impl<T> Queue<T> for (Sender<T>, Receiver<T>) {
 
 impl Flag for AtomicBool {
     fn try_take(&self) -> bool {
-        !self.swap(true, Acquire)
+        self.compare_exchange(false, true, Acquire, Relaxed).is_ok()
     }
 
     fn release(&self) {
