@@ -95,6 +95,11 @@ def test_a_reservation_counts_once_it_is_accessible(record, program):
     assert run.account("cpu", "file")["peak_bytes"] == 3 * MIB
 
 
+def test_summary_names_the_lines_of_mappings_that_dwarf_the_heap(record, program):
+    run = record(program(TESTS / "hosts/mmap_partial_unmap.c"))
+    assert "Top lines at the peak of cpu mmap" in memhook("summary", run.log).stdout
+
+
 def test_host_layers_can_be_left_out(record, program):
     assert record(program("known_blocks.c"), env={"MEMHOOK_HOST": "0"}).summary()["accounts"] == []
 

@@ -127,7 +127,8 @@ impl<'a> Summary<'a> {
     }
 }
 
-/// The account whose lines say most: the default one, or on a GPU the tensors inside it.
+/// The account whose lines say most: the default one, on a GPU the tensors inside it, or on the host
+/// mappings that dwarf the heap.
 pub fn featured_account(
     run: &Run,
     replayed: &Replayed,
@@ -144,5 +145,18 @@ pub fn featured_account(
             && is_large
             && filter.matches(run, &list[id])
     };
-    (0..list.len()).find(is_inside).or(Some(default))
+    let outweighs = |&id: &usize| {
+        let [figures, default_figures] = [id, default].map(|id| totals.of(id));
+        outweighs_heap((&list[id], &figures), (&list[default], &default_figures))
+            && filter.matches(run, &list[id])
+    };
+    (0..list.len()).find(|id| is_inside(id) || outweighs(id)).or(Some(default))
+}
+
+/// A program with an allocator of its own, as redis or a compiler, keeps its data in mappings.
+fn outweighs_heap(mapped: (&Account, &Figures), heap: (&Account, &Figures)) -> bool {
+    const MIN_BYTES: u64 = 16 << 20;
+    (mapped.0.layer, heap.0.layer) == (Some(Layer::Mmap), Some(Layer::Heap))
+        && mapped.0.is_on_device_of(heap.0)
+        && mapped.1.peak_bytes >= heap.1.peak_bytes.saturating_mul(8).max(MIN_BYTES)
 }

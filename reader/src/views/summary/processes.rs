@@ -14,12 +14,20 @@ const TRIVIAL_BYTES: u64 = 4 << 20;
 const OUTLIER_PERCENT: u64 = 5;
 
 impl Summary<'_> {
-    /// A process's fullest GPU, else its heap.
+    /// A process's fullest GPU, else its heap or the mappings that dwarf it.
     pub fn headline_of(&self, process: usize) -> Option<Entry> {
-        let entries = self.entries_of(process).into_iter();
-        entries.max_by_key(|entry| {
+        let mut entries = self.entries_of(process);
+        entries.sort_by_key(|entry| {
             (entry.account.is_headline(), entry.account.is_on_gpu(), entry.figures.peak_bytes)
-        })
+        });
+        let default = entries.pop()?;
+        let outweighs = |entry: &Entry| {
+            super::outweighs_heap(
+                (&entry.account, &entry.figures),
+                (&default.account, &default.figures),
+            )
+        };
+        entries.into_iter().find(outweighs).or(Some(default))
     }
 
     pub fn describe_peak(&self, entry: Option<&Entry>) -> [String; 2] {
