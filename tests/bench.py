@@ -72,8 +72,8 @@ def check_log():
     """The last log is complete and holds its stacks. Gives its number of allocations."""
     summary = memhook_json("summary", LOG)
     assert all(process["complete"] for process in summary["processes"]), summary["warnings"]
-    names = [row["name"] for row in memhook_json("top", LOG, "--by", "stack")["rows"]]
-    assert names and all(";" in name and not name.startswith("(") for name in names[:3]), names
+    rows = memhook_json("top", LOG, "--by", "library", "--limit", 0)["rows"]
+    assert rows and all(row["name"] != "(no stack recorded)" for row in rows), rows
     return sum(found["allocations"] for found in summary["accounts"])
 
 

@@ -117,7 +117,8 @@ def test_the_main_job_on_glibc_2_17(processor, released, tmp_path):
     (toolchain,) = CACHE.glob("toolchain-*")
     triple = f"{processor}-conda-linux-gnu"
     sysroot = toolchain / triple / "sysroot"
-    libraries = f"{sysroot}/lib64:{sysroot}/usr/lib64:{toolchain}/{triple}/lib"
+    libgcc = call([toolchain / f"bin/{triple}-gcc", "-print-file-name=libgcc_s.so.1"]).stdout
+    libraries = f"{sysroot}/lib64:{sysroot}/usr/lib64:{os.path.dirname(libgcc)}"
     qemu = [f"qemu-{processor}", "-L", sysroot, "-E", f"LD_LIBRARY_PATH={libraries}"]
 
     def recorded(source, *arguments):
@@ -135,9 +136,9 @@ def test_the_main_job_on_glibc_2_17(processor, released, tmp_path):
     assert {row["name"]: row["bytes"] for row in read("top")["rows"]}[
         line_of(source, "// list")
     ] > 7 * MIB
-    assert re.match(
-        r"_start .*;__libc_start_main .*;main ", read("top", "--by", "stack")["rows"][0]["name"]
-    )
+    # This glibc's _start has no unwind table on aarch64.
+    stack = read("top", "--by", "stack")["rows"][0]["name"]
+    assert re.search(r";__libc_start_main [^;]*;main ", stack)
     for case in ("fork_child_peak", "cross_thread_free", "dlsym_optional_gpu"):
         processes = recorded(TESTS / f"hosts/{case}.c")("summary")["processes"]
         peak = max(account(process, "cpu", "heap")["peak_bytes"] for process in processes)
