@@ -1,4 +1,9 @@
-"""Each way to install, outside the checkout and with its build folder gone."""
+"""Each way to install, outside the checkout and with its build folder gone.
+
+These take four full builds and need qemu-user, so they run only by name:
+
+    scripts/test tests/install_checks.py
+"""
 
 import json
 import os
