@@ -91,6 +91,26 @@ def test_python_frames(python, record):
     assert run.summary()["warnings"] == []
 
 
+@pytest.mark.parametrize("python", PYTHONS, ids=lambda python: str(python).split("/")[-3])
+def test_python_lines_are_those_that_python_reports(python, record):
+    script = PROGRAMS / "library_lines.py"
+    run = record(python, script)
+    innermost = f";note ({line_of(script, '# notes')})"
+    rows = [row for row in run.top("stack") if row["name"].endswith(innermost)]
+    callers = [row["name"].split(";")[-2] for row in rows if row["bytes"] >= 5000]
+    assert len(run.printed()) > 300
+    assert {caller.partition(" (")[2][:-1] for caller in callers} == set(run.printed())
+
+
+def test_more_stacks_than_the_recorder_remembers_keep_their_frames(record, program):
+    rows = record(program("many_stacks.c", "-O0")).top("stack")
+    assert len(rows) == 1 << 15
+    for row in rows:
+        turns = [frame.split()[0] for frame in row["name"].split(";")]
+        way = "".join(str(int(turn == "right")) for turn in turns if turn in ("left", "right"))
+        assert (len(way), row["count"], row["bytes"]) == (15, 2, 2 * (1 + int(way, 2)))
+
+
 def test_optimised_code_is_traced_to_its_own_function(record, program):
     run = record(program(OPTIMISED, *WITHOUT_FRAME_POINTERS))
     first, second, *_ = run.top("line")

@@ -122,6 +122,20 @@ def test_an_unreadable_log_gets_one_line(contents, cause, tmp_path):
         assert str(log) in line and cause in line
 
 
+@pytest.mark.parametrize("command", [["pack"], ["report"], ["export", "--format", "csv"]])
+def test_no_command_writes_over_the_log_that_it_reads(command, known, tmp_path):
+    (log,) = known.log.iterdir()
+    before, link = log.read_bytes(), tmp_path / "link"
+    link.symlink_to(log)
+    for output in (log, link):
+        assert " log" in one_line(memhook(*command, known.log, "-o", output, status=2))
+    assert log.read_bytes() == before
+
+
+def test_run_refuses_a_cap_that_the_library_would_ignore():
+    assert "128KiB" in memhook("run", "--max-log", "64KiB", "true", status=2).stderr
+
+
 def test_unknown_filters_say_what_there_is(known, tmp_path):
     for command in ("summary", "top", "timeline", "leaks"):
         line = one_line(memhook(command, known.log, "--device", "cuda:7", status=2))

@@ -19,7 +19,8 @@ GOLDEN = sorted(path.parent for path in (TESTS / "golden").glob("*/*/expected.js
 
 def answers(folder):
     """Views that need no binary, unless the log is a pack."""
-    keys = ["size", "api", "thread", "range"] + (["line", "stack"] if folder.name == "pack" else [])
+    is_pack = folder.name in ("pack", "python")
+    keys = ["size", "api", "thread", "range"] + (["line", "stack"] if is_pack else [])
     tops = {key: memhook_json("top", folder, "--by", key, "--limit", 8) for key in keys}
     return {"summary": memhook_json("summary", folder)} | tops
 
@@ -38,7 +39,7 @@ def assert_holds(found, expected, where=""):
 
 
 def test_there_are_golden_logs():
-    assert len(GOLDEN) >= 6
+    assert len(GOLDEN) >= 7
 
 
 @pytest.mark.parametrize("folder", GOLDEN, ids=lambda path: f"{path.parent.name}/{path.name}")
@@ -63,13 +64,14 @@ def write(version_folder, scratch):
             site_packages,
         ]
     )
-    call(["cp", LIBRARY, MEMHOOK, scratch])
+    call(["cp", LIBRARY, MEMHOOK, PROGRAMS / "golden_job.py", scratch])
     cases = {
         "threads": f"-- {built(PROGRAMS / 'soak.c')} 2 2 12000",
         "killed": f"-- {built(TESTS / 'hosts/end_sigkill.c')}",
         "buffered": f"--buffered -- {built(TESTS / 'hosts/fork_child_peak.c')}",
         "mappings": f"-- {built(TESTS / 'hosts/mmap_remap_fixed.c')}",
         "cuda": "--host 0 -- gpu/random_calls 1 400 runtime",
+        "python": "--no-host --sample-ms 0 -- /usr/bin/python3 golden_job.py",
         "pack": f"--sample-ms 50 -- {built(PROGRAMS / 'known_blocks.c')}",
     }
     lines = [
@@ -77,7 +79,10 @@ def write(version_folder, scratch):
         "export LD_LIBRARY_PATH=/mnt/gpu",
     ]
     lines += [f"./memhook run -q -o logs/{name} {rest} || true" for name, rest in cases.items()]
-    lines += ["./memhook pack logs/pack -o pack.memhook; rm logs/pack/*; mv pack.memhook logs/pack"]
+    lines += [
+        f"./memhook pack {folder} -o pack.memhook; rm {folder}/*; mv pack.memhook {folder}"
+        for folder in ("logs/pack", "logs/python")
+    ]
     call(["unshare", "--map-root-user", "--uts", "--mount", "sh", "-ec", "\n".join(lines)])
     call(["cp", "-rT", scratch / "logs", version_folder])
     for folder in version_folder.iterdir():

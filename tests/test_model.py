@@ -104,7 +104,7 @@ def test_what_is_said_to_fit_fits_and_one_more_does_not(tmp_path, changes):
 def test_the_ends_of_fit(tmp_path):
     write_config(tmp_path, **LARGE)
     roomy, tight = (memhook_json("model", tmp_path, "--fit", size)["fit"] for size in ["80G", "8G"])
-    assert (roomy["max_context"], roomy["is_at_model_limit"]) == (131072, True)
+    assert (roomy["max_context"], roomy["at_model_limit"]) == (131072, True)
     assert (tight["max_context"], tight["max_batch"]) == (0, 0)
     assert "the weights alone are 6.96 GiB over" in memhook("model", tmp_path, "--fit", "8G").stdout
 

@@ -65,6 +65,29 @@ def test_regions_follow_the_flow_of_the_program(regions, case, expected):
     assert rises(found) == pytest.approx(expected, abs=slack)
 
 
+def test_a_decorated_async_generator_is_sent_to_thrown_into_and_closed():
+    code = """
+import asyncio, memhook
+@memhook.region("echo")
+async def echo():
+    try:
+        print((yield))
+        yield
+    except KeyError:
+        yield "caught"
+    finally:
+        print("closed")
+async def talk(it):
+    await it.asend(None)
+    await it.asend("sent")
+    print(await it.athrow(KeyError()))
+    await it.aclose()
+    print("ended")
+asyncio.run(talk(echo()))
+"""
+    assert python("-c", code).stdout.split() == ["sent", "caught", "closed", "ended"]
+
+
 def test_regions_are_ranges_in_the_log(record):
     recorded = record(sys.executable, REGIONS, "nested", env=PACKAGE)
     rows = {row["name"]: row for row in recorded.top("range")}
@@ -118,12 +141,15 @@ def test_profile_model_saves_and_returns_the_figures(tmp_path):
         json.dumps(config | {"vocab_size": 1000, "torch_dtype": "float16"})
     )
     code = "import json, memhook; print(json.dumps(memhook.profile_model('./tiny')))"
-    offline = {"HF_HUB_OFFLINE": "1"}
+    offline, empty = {"HF_HUB_OFFLINE": "1"}, tmp_path / "empty"
+    empty.mkdir()
     figures = printed(python("-c", code, cwd=tmp_path, env=offline))
     (saved,) = json.loads((tmp_path / "data" / "model.json").read_text()).values()
     assert saved.items() <= figures.items()
     assert (saved["num_hidden_layers"], saved["num_heads"]) == (2, 8)
     assert figures["kv_bytes_per_token"] == 2 * 2 * 2 * 64 * 2
+    python("-c", "import memhook; memhook.profile_model('../tiny', save=False)", cwd=empty)
+    assert list(empty.iterdir()) == []
     assert "./none" in failure("memhook.profile_model('./none')", cwd=tmp_path, env=offline)
 
 

@@ -94,6 +94,12 @@ def test_doctor_checks_each_kind_of_call(simgpu):
     assert all(check["logged_bytes"] == check["bytes"] > 0 for check in checks.values())
 
 
+def test_doctor_fails_when_a_call_does(simgpu):
+    report = memhook_json("doctor", env=simgpu.env | {"SIMGPU_MEM_MB": 16}, status=1)
+    (check,) = [check for check in report["checks"] if check["name"] == "cuMemAlloc"]
+    assert not report["passed"] and "OUT_OF_MEMORY" in check["problem"]
+
+
 def test_doctor_without_a_gpu_checks_the_host():
     result = memhook("doctor", env={"CUDA_VISIBLE_DEVICES": ""})
     assert "No GPU" in result.stdout and "malloc" in result.stdout

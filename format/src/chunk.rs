@@ -8,24 +8,29 @@
 //! form 0  free          payload: zigzag step from the last address, in units of 8 bytes
 //! form 1  malloc        the same; then bytes, stack
 //! form 2  other alloc   the same; then bytes, stack, api
-//! form 3  any record    payload: its kind; then a count of numbers, and those numbers
+//! form 3  other record  payload: value << 2 | tag
+//!
+//! tag 0  any record     value: its kind; then a count of numbers, and those numbers
+//! tag 1  native frame   value: dropped << 1 | is_innermost; then a zigzag step from the last frame
+//! tag 2  Python frame   value: dropped << 1 | is_entry; then code, line
 //! ```
 //!
 //! With no step, forms 0 to 2 advance the stamp by one and form 3 keeps it.
 
-use crate::number::{self, Checksum, MAX_NUMBER_BYTES};
+use crate::number::{self, Checksum, MAX_NUMBER_BYTES, unzigzag, zigzag};
 use crate::record::{FieldReader, FieldWriter, HeapApi, MAX_TEXT_BYTES, Record};
 
 /// No chunk is larger, before or after compression.
 pub const MAX_CHUNK_BYTES: usize = 1 << 20;
-/// Stamps from here up are this plus nanoseconds from the image's start. Lower ones count events.
-pub const CLOCK_STAMP_BASE: u64 = 1 << 55;
-
 const FORM_FREE: u64 = 0;
 const FORM_MALLOC: u64 = 1;
 const FORM_ALLOC: u64 = 2;
-const FORM_GENERAL: u64 = 3;
+const FORM_OTHER: u64 = 3;
+const TAG_GENERAL: u64 = 0;
+const TAG_NATIVE_FRAME: u64 = 1;
+const TAG_PYTHON_FRAME: u64 = 2;
 const HAS_STEP: u64 = 4;
+const MAX_DROPPED: u64 = 1 << 32;
 const MAX_SHORT_RECORD_BYTES: usize = 5 * MAX_NUMBER_BYTES;
 
 /// A chunk's lane, and its place among that lane's chunks, counted from 0.
@@ -62,11 +67,12 @@ pub struct Encoder {
     checksum: Checksum,
     stamp: u64,
     address: u64,
+    frame_address: u64,
 }
 
 impl Encoder {
     pub fn new(id: ChunkId) -> Self {
-        Self { length: 0, checksum: id.checksum_seed(), stamp: 0, address: 0 }
+        Self { length: 0, checksum: id.checksum_seed(), stamp: 0, address: 0, frame_address: 0 }
     }
 
     pub fn length_bytes(&self) -> usize {
@@ -88,21 +94,41 @@ impl Encoder {
     ) -> Result<(), ChunkFull> {
         match *record {
             Record::HeapFree { address } if address % 8 == 0 => {
-                self.append_short(buffer, stamp, FORM_FREE, address, [])
+                self.append_block(buffer, stamp, FORM_FREE, address, [])
             }
             Record::HeapAlloc { address, bytes, api, stack } if address % 8 == 0 => {
                 if api == HeapApi::Malloc as u64 {
-                    self.append_short(buffer, stamp, FORM_MALLOC, address, [bytes, stack])
+                    self.append_block(buffer, stamp, FORM_MALLOC, address, [bytes, stack])
                 } else {
-                    self.append_short(buffer, stamp, FORM_ALLOC, address, [bytes, stack, api])
+                    self.append_block(buffer, stamp, FORM_ALLOC, address, [bytes, stack, api])
                 }
+            }
+            Record::NativeFrame {
+                dropped: dropped @ ..MAX_DROPPED,
+                address,
+                is_innermost: flag @ ..2,
+            } => {
+                let head = other_head(TAG_NATIVE_FRAME, dropped << 1 | flag);
+                let step = zigzag(address.wrapping_sub(self.frame_address) as i64);
+                self.append_short(buffer, stamp, head, [step])?;
+                self.frame_address = address;
+                Ok(())
+            }
+            Record::PythonFrame {
+                dropped: dropped @ ..MAX_DROPPED,
+                code,
+                line,
+                is_entry: flag @ ..2,
+            } => {
+                let head = other_head(TAG_PYTHON_FRAME, dropped << 1 | flag);
+                self.append_short(buffer, stamp, head, [code, line])
             }
             _ => self.append_general(buffer, stamp, record),
         }
     }
 
     #[inline(always)]
-    fn append_short<const FIELDS: usize>(
+    fn append_block<const FIELDS: usize>(
         &mut self,
         buffer: &mut [u8],
         stamp: u64,
@@ -110,16 +136,28 @@ impl Encoder {
         address: u64,
         fields: [u64; FIELDS],
     ) -> Result<(), ChunkFull> {
+        let step = zigzag(address.wrapping_sub(self.address) as i64 >> 3);
+        self.append_short(buffer, stamp, (step << 3 | form, 1), fields)?;
+        self.address = address;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn append_short<const FIELDS: usize>(
+        &mut self,
+        buffer: &mut [u8],
+        stamp: u64,
+        head: Head,
+        fields: [u64; FIELDS],
+    ) -> Result<(), ChunkFull> {
         let room = buffer.get_mut(self.length..).ok_or(ChunkFull)?;
         let room = room.first_chunk_mut::<MAX_SHORT_RECORD_BYTES>().ok_or(ChunkFull)?;
         let mut out = Output { buffer: room, at: 0, checksum: self.checksum };
-        let step = address.wrapping_sub(self.address) as i64 >> 3;
-        let zigzag = (step << 1 ^ step >> 63) as u64;
-        out.head(zigzag << 3 | form, stamp.wrapping_sub(self.stamp), 1);
+        out.head(head, stamp.wrapping_sub(self.stamp));
         for field in fields {
             out.number(field);
         }
-        *self = Self { length: self.length + out.at, checksum: out.checksum, stamp, address };
+        (self.length, self.checksum, self.stamp) = (self.length + out.at, out.checksum, stamp);
         Ok(())
     }
 
@@ -136,12 +174,20 @@ impl Encoder {
             return Err(ChunkFull);
         }
         let mut out = Output { buffer, at: self.length, checksum: self.checksum };
-        out.head(record.kind() << 3 | FORM_GENERAL, stamp.wrapping_sub(self.stamp), 0);
+        out.head(other_head(TAG_GENERAL, record.kind()), stamp.wrapping_sub(self.stamp));
         out.number(size.numbers);
         record.write_fields(&mut out);
-        *self = Self { length: out.at, checksum: out.checksum, stamp, address: self.address };
+        (self.length, self.checksum, self.stamp) = (out.at, out.checksum, stamp);
         Ok(())
     }
+}
+
+/// A record's first number, and the stamp step that it implies.
+type Head = (u64, u64);
+
+#[inline(always)]
+fn other_head(tag: u64, value: u64) -> Head {
+    ((value << 2 | tag) << 3 | FORM_OTHER, 0)
 }
 
 struct Size {
@@ -171,7 +217,7 @@ struct Output<'a> {
 
 impl Output<'_> {
     #[inline(always)]
-    fn head(&mut self, head: u64, stamp_step: u64, implied_step: u64) {
+    fn head(&mut self, (head, implied_step): Head, stamp_step: u64) {
         if stamp_step == implied_step {
             self.number(head);
         } else {
@@ -206,6 +252,7 @@ pub struct Decoder {
     head: u64,
     stamp: u64,
     address: u64,
+    frame_address: u64,
 }
 
 impl Decoder {
@@ -219,7 +266,7 @@ impl Decoder {
         let step = if self.head & HAS_STEP != 0 {
             self.number(chunk)?
         } else {
-            u64::from(self.head & 3 != FORM_GENERAL)
+            u64::from(self.head & 3 != FORM_OTHER)
         };
         self.stamp = self.stamp.checked_add(step).ok_or(Malformed)?;
         Ok(Some(self.stamp))
@@ -229,17 +276,39 @@ impl Decoder {
     #[inline(always)]
     pub fn record(&mut self, chunk: &[u8]) -> Result<Record<Vec<u8>>, Malformed> {
         let (form, payload) = (self.head & 3, self.head >> 3);
-        if form == FORM_GENERAL {
-            return self.general_record(chunk, payload).ok_or(Malformed);
+        if form == FORM_OTHER {
+            return self.other_record(chunk, payload & 3, payload >> 2);
         }
-        let step = payload >> 1 ^ (payload & 1).wrapping_neg();
-        self.address = self.address.wrapping_add(step << 3);
+        self.address = self.address.wrapping_add(unzigzag(payload) << 3);
         if form == FORM_FREE {
             return Ok(Record::HeapFree { address: self.address });
         }
         let (bytes, stack) = (self.number(chunk)?, self.number(chunk)?);
         let api = if form == FORM_ALLOC { self.number(chunk)? } else { HeapApi::Malloc as u64 };
         Ok(Record::HeapAlloc { address: self.address, bytes, api, stack })
+    }
+
+    #[inline(always)]
+    fn other_record(
+        &mut self,
+        chunk: &[u8],
+        tag: u64,
+        value: u64,
+    ) -> Result<Record<Vec<u8>>, Malformed> {
+        let (dropped, flag) = (value >> 1, value & 1);
+        match tag {
+            TAG_GENERAL => self.general_record(chunk, value).ok_or(Malformed),
+            TAG_NATIVE_FRAME => {
+                let step = unzigzag(self.number(chunk)?);
+                self.frame_address = self.frame_address.wrapping_add(step);
+                Ok(Record::NativeFrame { dropped, address: self.frame_address, is_innermost: flag })
+            }
+            TAG_PYTHON_FRAME => {
+                let (code, line) = (self.number(chunk)?, self.number(chunk)?);
+                Ok(Record::PythonFrame { dropped, code, line, is_entry: flag })
+            }
+            _ => Err(Malformed),
+        }
     }
 
     #[inline(never)]

@@ -10,6 +10,7 @@ pub mod note;
 mod number;
 pub mod record;
 pub mod settings;
+pub mod stamp;
 pub mod text;
 
 fn u32_at(bytes: &[u8], offset: usize) -> u32 {

@@ -47,6 +47,18 @@ fn take_slowly(buffer: &[u8], at: &mut usize) -> Option<u64> {
     Some((u128::from_le_bytes(padded) >> length.min(8)) as u64)
 }
 
+/// Keeps small steps small, whichever their sign.
+#[inline(always)]
+pub fn zigzag(step: i64) -> u64 {
+    (step << 1 ^ step >> 63) as u64
+}
+
+/// The step, in two's complement.
+#[inline(always)]
+pub fn unzigzag(number: u64) -> u64 {
+    number >> 1 ^ (number & 1).wrapping_neg()
+}
+
 /// A running checksum over numbers. A CRC over their bytes would cost more than encoding them.
 #[derive(Clone, Copy)]
 pub struct Checksum(pub u64);

@@ -9,6 +9,9 @@ pub const MAX_TEXT_BYTES: usize = 4096;
 /// The domain of `memhook_range_push`. NVTX's default domain is 0, and its others are odd.
 pub const OWN_DOMAIN: u64 = 2;
 
+/// As the `address` or `code` of a path's first frame: the outer frames could not be read.
+pub const CUT_FRAME: u64 = 0;
+
 pub(crate) trait FieldWriter {
     fn number(&mut self, value: u64);
     fn text(&mut self, text: &[u8]);
@@ -62,7 +65,9 @@ macro_rules! records {
     };
 }
 
-// `stack` is a node of the lane's stack tree, or 0. `place` is `Place::code`.
+// A lane has a native and a Python path: lists of frames, outermost first, that records change at
+// their inner end. `stack` is 0, or one of the lane's numbered stacks together with the Python path
+// as it is then. `place` is `Place::code`.
 records! {
     /// The time of this lane's next events, from the start of the process image.
     1 Time { elapsed_ns: u64 }
@@ -111,15 +116,19 @@ records! {
 
     /// A binary, for the lane's later native frames.
     28 Module { start: u64, end: u64, bias: u64, build_id: Text, path: Text }
-    /// This and the next four each define the lane's next stack node, counted from 1.
-    29 NativeFrame { parent: u64, address: u64 }
-    /// `is_entry` marks the outermost frame of one native call of the interpreter.
-    30 PythonFrame { parent: u64, code: u64, line: u64, is_entry: u64 }
-    31 JoinedStack { native: u64, python: u64 }
+    /// Takes `dropped` frames off the native path, and adds one. If that is the innermost, the path
+    /// becomes the lane's next stack, counted from 1.
+    29 NativeFrame { dropped: u64, address: u64, is_innermost: u64 }
+    /// The same for the Python path. `is_entry` marks the outermost frame of one native call of
+    /// the interpreter.
+    30 PythonFrame { dropped: u64, code: u64, line: u64, is_entry: u64 }
+    /// Empties the Python path.
+    31 LeavePython {}
+    /// The lane's next stack is `parent`, inside an operator.
     32 OperatorName { parent: u64, name: Text }
-    /// The root of stacks whose outer frames could not be read.
-    33 StackCut {}
-    /// Defines the lane's next Python function, counted from 0.
+    /// The lane's stacks are counted from 1 again.
+    33 ForgetStacks {}
+    /// Defines the lane's next Python function, counted from 1.
     34 PythonCode { file: Text, function: Text }
 
     35 RangePush { domain: u64, name: Text }
@@ -132,6 +141,8 @@ records! {
     39 ThreadHandle { serial: u64, handle: u64 }
     /// The pool's reserve ends with its last block.
     40 PoolDestroy { pool: u64 }
+    /// The lane's next stack is `parent`, with one more Python frame from an imported trace.
+    41 ImportedFrame { parent: u64, code: u64, line: u64 }
 }
 
 pub mod map_flags {

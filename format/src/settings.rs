@@ -97,13 +97,35 @@ pub fn parse_size(text: &str) -> Option<u64> {
     u64::try_from(digits.checked_mul(unit_bytes)? / scale).ok()
 }
 
+pub const LOG_CAP_HINT: &str = "a size such as 2GiB, from 128KiB";
+
+pub fn parse_log_cap(text: &str) -> Option<u64> {
+    parse_size(text).filter(|&bytes| bytes >= 128 << 10)
+}
+
+/// The libraries that a value of `LD_PRELOAD` names.
+pub fn preload_entries(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    value.split(|byte| b": ".contains(byte)).filter(|entry| !entry.is_empty())
+}
+
+/// The value of `TREE` for the processes that descend from this one.
+pub fn tree_id(unix_ns: u64, pid: u32) -> String {
+    format!("{unix_ns:x}-{pid:x}")
+}
+
 /// What is always left free on a disk of this size.
 pub fn disk_floor_bytes(disk_bytes: u64) -> u64 {
     (disk_bytes / 20).min(1 << 30)
 }
 
-/// The default folder's name for a run: `2026-03-09T14-05-59Z-python`.
-pub fn run_folder_name(unix_seconds: u64, program: &[u8]) -> String {
+/// The default folders for a run. It takes the first that does not exist.
+pub fn run_folders(unix_seconds: u64, program: &[u8]) -> impl Iterator<Item = String> + use<> {
+    let first = format!("{DEFAULT_PARENT_FOLDER}/{}", run_folder_name(unix_seconds, program));
+    std::iter::once(first.clone()).chain((2..10_000).map(move |number| format!("{first}-{number}")))
+}
+
+/// Such as `2026-03-09T14-05-59Z-python`.
+fn run_folder_name(unix_seconds: u64, program: &[u8]) -> String {
     // Counted in 400-year eras from 1 March of year 0, which puts each leap day at a year's end.
     let days = unix_seconds / 86_400 + 719_468;
     let day_of_era = days % 146_097;

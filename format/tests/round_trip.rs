@@ -18,14 +18,16 @@ fn number() -> impl Strategy<Value = u64> {
 }
 
 fn records() -> impl Strategy<Value = Vec<Stamped>> {
-    let record = (0..7, [number(), number(), number()], vec(any::<u8>(), 0..40)).prop_map(
+    let record = (0..9, [number(), number(), number()], vec(any::<u8>(), 0..40)).prop_map(
         |(kind, [a, b, c], text)| match kind {
             0 => Record::HeapFree { address: a },
             1 => Record::HeapFree { address: a << 3 },
             2 => Record::HeapAlloc { address: a << 3, bytes: b, api: c % 2, stack: c },
             3 => Record::HeapAlloc { address: a, bytes: b, api: c, stack: b },
             4 => Record::Module { start: a, end: b, bias: c, build_id: text.clone(), path: text },
-            5 => Record::StackCut {},
+            5 => Record::ForgetStacks {},
+            6 => Record::NativeFrame { dropped: a, address: b, is_innermost: c % 3 },
+            7 => Record::PythonFrame { dropped: a, code: b, line: c, is_entry: c % 3 },
             _ => Record::Unmap { address: a, bytes: b },
         },
     );
@@ -104,11 +106,11 @@ proptest! {
 #[test]
 fn later_kinds_and_fields_are_skipped_and_missing_fields_are_zero() {
     let small = |numbers: &[u8]| numbers.iter().map(|number| number << 1 | 1).collect::<Vec<_>>();
-    let unknown_kind = ((1000u16 << 3 | 4 | 3) << 2 | 2).to_le_bytes().to_vec();
-    let step_count_and_fields = small(&[5, 2, 7, 7]);
-    let long_unmap = small(&[8 << 3 | 3, 3, 10, 20, 30]);
-    let short_unmap = small(&[8 << 3 | 3, 1, 10]);
-    let chunk = [unknown_kind, step_count_and_fields, long_unmap, short_unmap].concat();
+    let head = |kind: u32, step: u32| ((kind << 5 | step | 3) << 3 | 4).to_le_bytes()[..3].to_vec();
+    let unknown_kind = [head(1000, 4), small(&[5, 2, 7, 7])].concat();
+    let long_unmap = [head(8, 0), small(&[3, 10, 20, 30])].concat();
+    let short_unmap = [head(8, 0), small(&[1, 10])].concat();
+    let chunk = [unknown_kind, long_unmap, short_unmap].concat();
     let expected = [
         (5, Record::Unknown),
         (5, Record::Unmap { address: 10, bytes: 20 }),

@@ -17,7 +17,11 @@ _SHARES_OF_PEAK = 1000
 
 
 def _ask(command: str, subject: AnyPath | None, warn: bool = False, **options: object) -> Any:
-    given = {name.replace("_", "-"): value for name, value in options.items() if value is not None}
+    given = {
+        name.replace("_", "-"): value
+        for name, value in options.items()
+        if value is not None and value is not False
+    }
     flags = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
     subjects = [] if subject is None else ["--", os.fspath(subject)]
     return json.loads(run(command, "--json", *flags, *subjects, warn=warn))

@@ -122,8 +122,21 @@ class Region:
 
         async def generate_async(*args: Any, **kwargs: Any) -> Any:
             with self:
-                async for item in function(*args, **kwargs):
-                    yield item
+                # Asynchronous generators have no `yield from`.
+                inner = function(*args, **kwargs)
+                step = inner.asend(None)
+                while True:
+                    try:
+                        item = await step
+                    except StopAsyncIteration:
+                        return
+                    try:
+                        step = inner.asend((yield item))
+                    except GeneratorExit:
+                        await inner.aclose()
+                        raise
+                    except BaseException as error:
+                        step = inner.athrow(error)
 
         wrapper: Any = call
         if inspect.iscoroutinefunction(function):

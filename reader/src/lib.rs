@@ -2,18 +2,18 @@
 //! accounts, `analysis` follows those, `names` explains their origins, and `views` print.
 //! Each depends only on those before it; `commands` tie them together.
 
-pub mod analysis;
+mod analysis;
 mod commands;
 mod doctor;
 mod export;
 mod import;
-pub mod log;
+mod log;
 mod model;
 mod names;
 mod progress;
-pub mod replay;
+mod replay;
 mod report;
-pub mod run;
+mod run;
 mod sampler;
 mod selection;
 mod system;
@@ -23,5 +23,14 @@ mod watch;
 
 pub use commands::main;
 pub use system::ExitOnExhaustion;
+
+/// For this crate's tests and the fuzzer. None of it is a promise.
+#[doc(hidden)]
+pub mod testing {
+    pub use crate::analysis::{Holdings, Moment, Splits, Totals};
+    pub use crate::log::{LogIndex, LogWriter, Storage};
+    pub use crate::replay::{Detail, Replayed, Request, replay};
+    pub use crate::run::{Run, log_files};
+}
 
 type FastMap<K, V> = hashbrown::HashMap<K, V, foldhash::fast::RandomState>;

@@ -1,9 +1,10 @@
-//! Which account the user means.
+//! Which account and time the user means.
 
 use crate::analysis::Totals;
 use crate::replay::{Account, Replayed};
 use crate::run::Run;
-use anyhow::{Result, anyhow};
+use crate::units;
+use anyhow::{Result, anyhow, ensure};
 
 #[derive(Clone, Debug, Default)]
 pub struct AccountFilter {
@@ -92,4 +93,15 @@ impl AccountFilter {
             }
         }
     }
+}
+
+/// Refuses a time that the run never reached.
+pub fn check_reached(run: &Run, replayed: &Replayed, time_ns: u64) -> Result<()> {
+    let (time, end) = (units::time(time_ns), units::time(replayed.end_ns));
+    ensure!(
+        time_ns <= replayed.end_ns,
+        "{}: {time} is after the end, at {end}; give an earlier time",
+        run.name
+    );
+    Ok(())
 }

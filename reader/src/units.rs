@@ -74,6 +74,13 @@ pub fn parse_time(text: &str) -> Result<u64, String> {
     })
 }
 
+pub fn shortened(text: &str, max_characters: usize) -> String {
+    match text.char_indices().nth(max_characters) {
+        Some(_) => text.chars().take(max_characters - 1).chain(['…']).collect(),
+        None => text.into(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

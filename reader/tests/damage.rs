@@ -16,7 +16,7 @@ fn golden_logs() -> Vec<Vec<u8>> {
     let folders = ["threads", "killed", "cuda"]
         .map(|name| format!("{}/../tests/golden/v1/{name}", env!("CARGO_MANIFEST_DIR")));
     let first_log =
-        |folder: &String| memhook_reader::run::log_files(folder.as_ref()).unwrap().remove(0);
+        |folder: &String| memhook_reader::testing::log_files(folder.as_ref()).unwrap().remove(0);
     folders.iter().map(|folder| std::fs::read(first_log(folder)).unwrap()).collect()
 }
 

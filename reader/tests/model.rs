@@ -5,7 +5,7 @@ mod common;
 use memhook_format::header::Ending;
 use memhook_format::note::{Note, ProcessInfo};
 use memhook_format::record::{CudaMemory, KeySpace, Place, Record, map_flags};
-use memhook_reader::log::LogWriter;
+use memhook_reader::testing::LogWriter;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

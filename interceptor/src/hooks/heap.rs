@@ -46,6 +46,10 @@ pub(super) fn is_off() -> bool {
     !is_recorded() && MODE.load(Relaxed) == OFF
 }
 
+pub(super) fn is_glibcs() -> bool {
+    is_recorded() && MODE.load(Relaxed) == DIRECT
+}
+
 #[inline(never)]
 fn is_recorded_slowly() -> bool {
     if MODE.load(Relaxed) == UNDECIDED {
@@ -162,6 +166,17 @@ unsafe extern "C-unwind" fn free(address: usize) {
     release(address, || _ = unsafe { FREE.call([address]) });
 }
 
+/// Calls the process's first `free`, with a block that the program wants freed.
+pub(super) fn free_as_program_would(address: usize) {
+    // SAFETY: the block belongs to whichever allocator comes first.
+    unsafe {
+        match config::get().and_then(|config| config.rival.free) {
+            Some(rival) => _ = invoke(rival, [address]),
+            None => free(address),
+        }
+    }
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn realloc(old: usize, bytes: usize) -> usize {
     reallocate(HeapApi::Realloc, old, bytes)
@@ -171,7 +186,7 @@ unsafe extern "C-unwind" fn realloc(old: usize, bytes: usize) -> usize {
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn reallocarray(old: usize, count: usize, each: usize) -> usize {
     match count.checked_mul(each) {
-        Some(bytes) => match config::get().and_then(|config| config.rival_realloc) {
+        Some(bytes) => match config::get().and_then(|config| config.rival.realloc) {
             // SAFETY: the block belongs to that allocator.
             Some(rival) => unsafe { invoke(rival, [old, bytes]) },
             None => reallocate(HeapApi::Reallocarray, old, bytes),

@@ -65,6 +65,17 @@ fn delete(operator: &Operator, arguments: [usize; 3]) -> usize {
     0
 }
 
+/// C23 makes these the same as `free`. glibc's call it, which must not count twice, and a program
+/// may have bound a weak reference to ours where nobody else has one.
+#[inline(always)]
+fn free_sized(operator: &Operator, arguments: [usize; 3]) -> usize {
+    if operator.bypasses_malloc() && !heap::is_glibcs() {
+        return delete(operator, arguments);
+    }
+    heap::free_as_program_would(arguments[0]);
+    0
+}
+
 macro_rules! operators {
     ($($hook:ident: $($symbol:literal)*;)*) => {
         static OPERATORS: &[&Operator] = &[$($({
@@ -88,8 +99,8 @@ operators! {
     delete: "_ZdlPv" "_ZdlPvm" "_ZdlPvRKSt9nothrow_t" "_ZdlPvSt11align_val_t"
         "_ZdlPvmSt11align_val_t" "_ZdlPvSt11align_val_tRKSt9nothrow_t"
         "_ZdaPv" "_ZdaPvm" "_ZdaPvRKSt9nothrow_t" "_ZdaPvSt11align_val_t"
-        "_ZdaPvmSt11align_val_t" "_ZdaPvSt11align_val_tRKSt9nothrow_t"
-        "free_sized" "free_aligned_sized";
+        "_ZdaPvmSt11align_val_t" "_ZdaPvSt11align_val_tRKSt9nothrow_t";
+    free_sized: "free_sized" "free_aligned_sized";
 }
 
 pub fn resolve() {

@@ -1,6 +1,7 @@
 //! Forks and exits.
 
 use super::next::{Next, next_functions};
+use crate::raw::{heap, loader};
 use crate::recorder::current;
 use memhook_format::header::Ending;
 use std::ffi::{c_int, c_void};
@@ -12,10 +13,18 @@ next_functions! {
 
 pub fn watch_forks() {
     extern "C" fn in_child() {
+        loader::after_fork_in_child();
+        heap::after_fork_in_child();
         current::restart_in_child();
     }
-    // SAFETY: the handler does only what is allowed after a fork.
-    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    // SAFETY: the handlers do only what is allowed around a fork.
+    unsafe {
+        libc::pthread_atfork(
+            Some(loader::before_fork),
+            Some(loader::after_fork_in_parent),
+            Some(in_child),
+        )
+    };
 }
 
 pub(super) fn set_ending(ending: Ending) {

@@ -5,6 +5,7 @@
 use crate::config;
 use crate::raw::elf::{self, Module};
 use crate::raw::registry::Registry;
+use memhook_format::settings;
 use std::ffi::CStr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -80,7 +81,7 @@ impl Routes {
 
 fn is_preloaded(module: &Module) -> bool {
     let preloads = config::get().map_or(&[][..], |config| &config.preloads);
-    let mut paths = preloads.split(|byte| b": ".contains(byte));
+    let mut paths = settings::preload_entries(preloads);
     paths.any(|path| path.rsplit(|&byte| byte == b'/').next() == Some(module.file_name()))
 }
 

@@ -2,8 +2,9 @@
 //!
 //! `dlsym` would allocate and change `dlerror`, and is one of the functions that we need to find.
 
+use super::loader;
 use libc::{Elf64_Phdr, Elf64_Sym};
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -26,30 +27,13 @@ pub struct Module {
     segments: &'static [Elf64_Phdr],
 }
 
-/// Offers each module to `visit`, in load order. Takes the loader's lock, which is recursive.
+/// Offers each module to `visit`, in load order. Takes the loader's lock.
 pub fn find_map<T>(mut visit: impl FnMut(Module) -> Option<T>) -> Option<T> {
-    type Visit<'a> = &'a mut dyn FnMut(Module) -> bool;
-    unsafe extern "C" fn call(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        visit: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader describes a mapped module, and `visit` is the closure below.
-        unsafe {
-            let info = &*info;
-            let path = if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) };
-            let segments = std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
-            (*visit.cast::<Visit>())(Module { bias: info.dlpi_addr as usize, path, segments })
-                .into()
-        }
-    }
     let mut found = None;
-    let mut stop_at: Visit = &mut |module| {
-        found = visit(module);
+    loader::walk(|info| {
+        found = visit(Module::described_by(info));
         found.is_some()
-    };
-    // SAFETY: `call` receives the closure, which outlives the iteration.
-    unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut stop_at).cast()) };
+    });
     found
 }
 
@@ -58,9 +42,9 @@ pub fn with_all<T>(work: impl FnOnce(&[Module]) -> Option<T>) -> Option<T> {
     let mut work = Some(work);
     find_map(|_| {
         let mut modules = Vec::new();
-        find_map(|module| {
-            modules.push(module);
-            None::<()>
+        loader::walk_again(|info| {
+            modules.push(Module::described_by(info));
+            false
         });
         Some(work.take()?(&modules))
     })?
@@ -76,13 +60,10 @@ pub fn unload_count() -> u64 {
 
 /// To be called after anything that may have unloaded a module.
 pub fn refresh_unload_count() {
-    unsafe extern "C" fn read(info: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
-        // SAFETY: the loader's description of the first module.
-        UNLOAD_COUNT.store(unsafe { (*info).dlpi_subs }, Ordering::Release);
-        1
-    }
-    // SAFETY: the callback uses no data.
-    unsafe { libc::dl_iterate_phdr(Some(read), std::ptr::null_mut()) };
+    loader::walk(|first| {
+        UNLOAD_COUNT.store(first.dlpi_subs, Ordering::Release);
+        true
+    });
 }
 
 /// The addresses of this library's own code and data.
@@ -96,6 +77,15 @@ pub fn own_span() -> Range<usize> {
 }
 
 impl Module {
+    fn described_by(info: &libc::dl_phdr_info) -> Self {
+        // SAFETY: descriptions come only from the loader, and are of mapped modules.
+        unsafe {
+            let path = if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) };
+            let segments = std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
+            Self { bias: info.dlpi_addr as usize, path, segments }
+        }
+    }
+
     /// # Safety
     /// `start` must be where a loaded module's first segment is mapped.
     pub unsafe fn mapped_at(start: usize, path: &'static CStr) -> Option<Self> {

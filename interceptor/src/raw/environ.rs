@@ -1,5 +1,6 @@
 //! The environment, without `getenv` and `setenv`: shells define their own, and `setenv` allocates.
 
+use super::process;
 use std::ffi::{CStr, CString, c_char};
 
 unsafe extern "C" {
@@ -33,6 +34,16 @@ pub fn get(name: &str) -> Option<Vec<u8>> {
     (!value.is_empty()).then_some(value)
 }
 
+/// Some language runtimes look for it behind the end of the list, where the kernel put it.
+fn auxiliary_vector() -> Vec<u64> {
+    let errno = process::errno();
+    // SAFETY: takes any number, and gives 0 for one that is not there.
+    let entries = (1..64).map(|kind| [kind, unsafe { libc::getauxval(kind) }]);
+    let words = entries.filter(|&[_, value]| value != 0).flatten().chain([0, 0]).collect();
+    process::set_errno(errno);
+    words
+}
+
 /// Sets variables by replacing the whole list. Only for start-up, before the program reads it.
 pub fn set(variables: &[(&str, &[u8])]) {
     let is_replaced =
@@ -43,7 +54,8 @@ pub fn set(variables: &[(&str, &[u8])]) {
         .iter()
         .filter_map(|(name, value)| CString::new([name.as_bytes(), b"=", value].concat()).ok())
         .map(|entry| entry.into_raw().cast_const());
-    let list: Vec<_> = kept.chain(added).chain([std::ptr::null()]).collect();
+    let auxiliary = auxiliary_vector().into_iter().map(|word| word as *const c_char);
+    let list: Vec<_> = kept.chain(added).chain([std::ptr::null()]).chain(auxiliary).collect();
     // SAFETY: the list ends in null and is never freed. The C library copies a list not its own.
     unsafe { environ = list.leak().as_ptr() }
 }

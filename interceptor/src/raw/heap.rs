@@ -57,6 +57,11 @@ impl FreeList {
     }
 }
 
+/// A thread that was popping is not in the child, where its list would stay busy for ever.
+pub fn after_fork_in_child() {
+    FREE_LISTS.iter().for_each(|list| list.is_popping.store(false, Release));
+}
+
 fn from_reserve(bytes: usize, limit_bytes: usize) -> Option<usize> {
     let grow =
         |used: usize| Some(used + bytes.next_multiple_of(4096)).filter(|&end| end <= limit_bytes);

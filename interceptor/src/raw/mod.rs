@@ -10,6 +10,7 @@ pub mod elf;
 pub mod environ;
 pub mod file;
 pub mod heap;
+pub mod loader;
 pub mod memory;
 pub mod private_stack;
 pub mod process;

@@ -4,9 +4,10 @@ use super::slot::Slot;
 use super::{Recorder, parcel};
 use crate::raw::private_stack::PrivateStack;
 use crate::raw::{clock, process};
-use memhook_format::chunk::{CLOCK_STAMP_BASE, ChunkId, Encoder};
+use memhook_format::chunk::{ChunkId, Encoder};
 use memhook_format::header::LossCause;
 use memhook_format::record::Record;
+use memhook_format::stamp;
 
 pub type Event<'a> = Record<&'a [u8]>;
 
@@ -16,7 +17,7 @@ pub const LARGE_BYTES: usize = 64 << 10;
 const CONTENDED_GAPS: u32 = 1000;
 const CONTENDED_CHUNK_NS: u64 = 10_000_000;
 /// A clock stamp shifted by this changes about every 4 ms, as the coarse clock does.
-const TICK_SHIFT: u32 = 22;
+const TICK_SHIFT: u32 = 19;
 
 /// An event's place in the order. The lane must take no later one before this is used.
 #[derive(Clone, Copy)]
@@ -91,7 +92,7 @@ impl Lane {
         let stamp = self.recorder.stamps.next().max(self.stamp);
         self.gaps_in_chunk += u32::from(stamp != self.stamp + 1);
         self.stamp = stamp;
-        let is_counted = stamp < CLOCK_STAMP_BASE;
+        let is_counted = stamp::elapsed_ns(stamp).is_none();
         let tick = if is_counted { clock::tick() } else { stamp >> TICK_SHIFT };
         if tick != self.tick || (is_counted && timing == Timing::Exact) {
             self.note_time(tick);
@@ -102,7 +103,7 @@ impl Lane {
     #[cold]
     fn note_time(&mut self, tick: u64) {
         let elapsed_ns = self.recorder.stamps.elapsed_ns();
-        if self.stamp < CLOCK_STAMP_BASE {
+        if stamp::elapsed_ns(self.stamp).is_none() {
             self.define(&Record::Time { elapsed_ns });
         }
         if std::mem::replace(&mut self.tick, tick) == tick {
@@ -135,7 +136,7 @@ impl Lane {
     }
 
     /// Writes a record that needs no stamp of its own.
-    #[inline(never)]
+    #[inline(always)]
     pub fn define(&mut self, record: &Event) {
         self.write_at(Moment(self.stamp), record);
     }
@@ -146,7 +147,10 @@ impl Lane {
         let now_ns = recorder.stamps.elapsed_ns();
         let chunk_ns = now_ns.saturating_sub(std::mem::replace(&mut self.chunk_start_ns, now_ns));
         let gaps = std::mem::take(&mut self.gaps_in_chunk);
-        if moment.0 < CLOCK_STAMP_BASE && gaps >= CONTENDED_GAPS && chunk_ns <= CONTENDED_CHUNK_NS {
+        if stamp::elapsed_ns(moment.0).is_none()
+            && gaps >= CONTENDED_GAPS
+            && chunk_ns <= CONTENDED_CHUNK_NS
+        {
             recorder.stamps.relieve_contention();
         }
         let ship = |lane: &mut Self| {

@@ -84,6 +84,27 @@ impl Recorder {
     }
 }
 
+/// Something for the reader to tell the user, however often it happens.
+pub struct Notice {
+    text: &'static str,
+    /// The `Recorder::id` of the last log that got it.
+    given_to: AtomicU64,
+}
+
+impl Notice {
+    pub const fn new(text: &'static str) -> Self {
+        Self { text, given_to: AtomicU64::new(0) }
+    }
+
+    pub fn give(&self) {
+        if let Some(recorder) = current::get()
+            && self.given_to.swap(recorder.id(), Relaxed) != recorder.id()
+        {
+            recorder.notice(self.text.into());
+        }
+    }
+}
+
 /// A number that no other thread of this process has had.
 pub fn new_thread_serial() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);

@@ -23,7 +23,7 @@ pub fn describe(config: &Config, start_ns: u64, forked_from: Option<(u32, u64)>)
         directory: from_bytes(&file::working_folder().unwrap_or_default()),
         environment: config.logged_variables.clone(),
         records_host: config.records_host,
-        heap_hidden: config.heap_hidden.clone(),
+        heap_hidden: config.rival.explanation.clone(),
         imported_from: None,
     }
 }

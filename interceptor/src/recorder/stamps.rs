@@ -5,7 +5,7 @@
 //! after the change also sees the change, so the order holds across it.
 
 use crate::raw::clock;
-use memhook_format::chunk::CLOCK_STAMP_BASE;
+use memhook_format::stamp::{self, CLOCK_UNIT_NS};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -32,7 +32,7 @@ impl Stamps {
     #[inline(always)]
     pub fn next(&self) -> u64 {
         if self.uses_clock.load(Acquire) {
-            CLOCK_STAMP_BASE + self.elapsed_ns()
+            stamp::from_clock(self.elapsed_ns())
         } else {
             self.counter.0.fetch_add(1, Relaxed)
         }
@@ -52,7 +52,7 @@ impl Stamps {
         let shortest_step_ns =
             readings.windows(2).map(|pair| pair[1].saturating_sub(pair[0])).min();
         match shortest_step_ns {
-            Some(1..=100) => self.uses_clock.store(true, SeqCst),
+            Some(CLOCK_UNIT_NS..=100) => self.uses_clock.store(true, SeqCst),
             _ => self.clock_is_coarse.store(true, Relaxed),
         }
     }

@@ -1,30 +1,34 @@
-//! The native and Python stack of each allocation, as a node of the lane's stack tree.
+//! The native and Python stack of each allocation, as a number in the lane's log.
 //!
 //! Each lane has its own tables, so nothing is shared between threads. The reader gives the names.
 
 mod bounds;
+mod cache;
 mod modules;
 mod native;
+mod numbers;
+mod path;
 mod python;
 mod rules;
 mod shapes;
 mod trail;
-mod tree;
 
 pub use modules::resolve;
 
 use crate::raw::{arch, elf};
 use crate::recorder::Entered;
-use crate::recorder::lane::LARGE_BYTES;
+use crate::recorder::lane::{LARGE_BYTES, Lane};
+use memhook_format::record::Record;
 use memhook_format::settings::StackMode;
-use tree::Tree;
+use numbers::{Numbers, StackNumber};
+use std::hash::BuildHasher;
 
 /// Deeper stacks lose their outer frames, and are marked as cut.
 const MAX_FRAMES: usize = 1024;
 
 #[derive(Default)]
 struct Stacks {
-    tree: Tree,
+    numbers: Numbers,
     native: native::Unwinder,
     python: python::Walker,
     unload_count: u64,
@@ -58,23 +62,38 @@ fn from_registers(lane: &mut Entered, [pc, sp, fp]: [usize; 3], operator: Option
     // SAFETY: this is the only call, so the type is always the same.
     let (lane, stacks) = unsafe { lane.with_companion::<Stacks>() };
     if stacks.unload_count != elf::unload_count() {
-        stacks.forget_addresses();
+        stacks.forget_addresses(lane);
     }
-    let tree = &mut stacks.tree;
-    let mut node = stacks.native.stack(lane, tree, rules::Registers { pc, sp, fp });
-    if let Some(python) = stacks.python.stack(lane, tree) {
-        node = tree.joined(lane, node, python);
+    if stacks.numbers.is_full() {
+        stacks.forget_numbers(lane);
     }
-    operator.map_or(node, |name| tree.operator(lane, node, name)).into()
+    let native = stacks.native.stack(lane, &mut stacks.numbers, rules::Registers { pc, sp, fp });
+    stacks.python.follow(lane);
+    operator.map_or(native, |name| stacks.in_operator(lane, native, name)).into()
 }
 
 impl Stacks {
+    #[inline(never)]
+    fn in_operator(&mut self, lane: &mut Lane, parent: StackNumber, name: &[u8]) -> StackNumber {
+        let fingerprint = foldhash::quality::FixedState::default().hash_one((parent, name));
+        self.numbers.find(fingerprint).unwrap_or_else(|| {
+            lane.define(&Record::OperatorName { parent: parent.into(), name });
+            self.numbers.add(fingerprint)
+        })
+    }
+
+    #[cold]
+    fn forget_numbers(&mut self, lane: &mut Lane) {
+        self.numbers.forget(lane);
+        self.native.forget_numbers();
+    }
+
     /// Another library may now be where an unloaded one was.
     #[cold]
-    fn forget_addresses(&mut self) {
+    fn forget_addresses(&mut self, lane: &mut Lane) {
         self.unload_count = elf::unload_count();
+        self.forget_numbers(lane);
         self.native.forget_addresses();
-        self.tree.forget_addresses();
         python::forget_if_unloaded();
     }
 }

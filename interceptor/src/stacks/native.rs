@@ -1,20 +1,25 @@
 //! Native stacks: recognised by their shape, or else walked as far as they differ from the last.
 
 use super::bounds::StackBounds;
+use super::cache::{Cache, Recent};
+use super::numbers::{self, NO_STACK, Numbers, StackNumber};
+use super::path::Path;
 use super::rules::{Registers, Rule, RuleReader, Step};
 use super::shapes::Shapes;
-use super::trail::Trail;
-use super::tree::{Cache, Node, ROOT, Tree};
+use super::trail::{Reached, Trail};
 use super::{MAX_FRAMES, modules, python};
 use crate::raw::elf::{self, Module};
 use crate::raw::memory;
 use crate::recorder::lane::Lane;
+use memhook_format::record::{CUT_FRAME, Record};
 use std::ops::Range;
 
 #[derive(Default)]
 pub struct Unwinder {
     bounds: StackBounds,
-    rules: Cache<usize, Rule>,
+    /// Each under its return address. All rules would not fit the processor's caches.
+    recent_rules: Recent<Rule, 2048>,
+    rules: Cache<usize, Rule, { 1 << 19 }>,
     reader: RuleReader,
     /// The last rule of our own code, which nearly every stack starts with.
     own_rule: Option<(usize, Rule)>,
@@ -22,6 +27,7 @@ pub struct Unwinder {
     announced: Vec<(Range<usize>, Module)>,
     shapes: Shapes,
     trail: Trail,
+    path: Path<u64>,
     /// The thread whose stack the trail lies in.
     trail_owner: u64,
     walked: Vec<(Registers, Option<Step>)>,
@@ -29,7 +35,12 @@ pub struct Unwinder {
 
 impl Unwinder {
     #[inline(always)]
-    pub fn stack(&mut self, lane: &mut Lane, tree: &mut Tree, mut start: Registers) -> Node {
+    pub fn stack(
+        &mut self,
+        lane: &mut Lane,
+        numbers: &mut Numbers,
+        mut start: Registers,
+    ) -> StackNumber {
         let is_on_own_stack = self.bounds.holds(start.sp);
         while elf::own_span().contains(&start.pc) {
             let rule = match self.own_rule {
@@ -40,23 +51,23 @@ impl Unwinder {
             // SAFETY: the frames of our own code are live, and their rules are the compiler's.
             match rule.apply(start, |address| Some(unsafe { memory::read(address) })) {
                 Some(step) => start = step.caller,
-                None => return ROOT,
+                None => return NO_STACK,
             }
         }
         // SAFETY: `holds` has vouched for this thread's stack up to its top.
         let recalled =
             is_on_own_stack.then(|| unsafe { self.shapes.recall(start, self.bounds.top) });
-        recalled.flatten().unwrap_or_else(|| self.walk(lane, tree, start, is_on_own_stack))
+        recalled.flatten().unwrap_or_else(|| self.walk(lane, numbers, start, is_on_own_stack))
     }
 
     #[inline(never)]
     fn walk(
         &mut self,
         lane: &mut Lane,
-        tree: &mut Tree,
+        numbers: &mut Numbers,
         start: Registers,
         is_on_own_stack: bool,
-    ) -> Node {
+    ) -> StackNumber {
         let owner = std::mem::replace(&mut self.trail_owner, self.bounds.thread_serial);
         if owner != self.trail_owner || !is_on_own_stack || self.trail.depth() > MAX_FRAMES {
             self.trail.clear();
@@ -67,9 +78,11 @@ impl Unwinder {
         self.walked.clear();
         // The same slots will lead the same way again, and can be read for as long as the thread lives.
         let (mut at, mut is_repeatable) = (start, is_on_own_stack);
-        let mut node = loop {
+        let mut reached = loop {
             if self.trail.is_met_by(at) {
-                break self.trail.innermost().map_or(ROOT, |frame| frame.node);
+                let reached = self.trail.innermost().map(|frame| frame.reached).unwrap_or_default();
+                self.path.truncate(reached.depth);
+                break reached;
             }
             let rule = if at.pc == 0 { Rule::Outermost } else { self.rule_at(lane, at.pc) };
             let step = rule.apply(at, |address| {
@@ -82,29 +95,58 @@ impl Unwinder {
             let Some(caller) = caller else {
                 is_repeatable &= matches!(rule, Rule::Outermost | Rule::Unknown);
                 self.trail.clear();
-                break tree.base(lane, rule == Rule::Outermost);
+                self.path.truncate(0);
+                break match rule {
+                    Rule::Outermost => Reached::default(),
+                    _ => enter(&mut self.path, Reached::default(), CUT_FRAME),
+                };
             };
             at = caller;
         };
         for (at, step) in self.walked.iter().rev() {
             if at.pc != 0 && !elf::own_span().contains(&at.pc) {
-                node = tree.native(lane, node, at.pc as u64);
+                reached = enter(&mut self.path, reached, at.pc as u64);
             }
-            self.trail.extend(*at, step.as_ref(), node);
+            self.trail.extend(*at, step.as_ref(), reached);
         }
         self.trail.trim_slots();
-        match self.trail.innermost().filter(|_| is_repeatable) {
-            Some(frame) => {
-                self.shapes.remember(start, frame.needs_frame_pointer, &self.trail.slots, node)
+        let known = numbers.find(reached.fingerprint);
+        match (self.trail.innermost().filter(|_| is_repeatable), known) {
+            (Some(frame), Some(number)) => {
+                self.shapes.remember(start, frame.needs_frame_pointer, &self.trail.slots, number)
             }
-            None => self.trail.clear(),
+            // Most new stacks never come again.
+            (Some(_), None) => {}
+            (None, _) => self.trail.clear(),
         }
-        node
+        known.unwrap_or_else(|| self.define(lane, numbers, reached))
+    }
+
+    #[inline(always)]
+    fn define(&mut self, lane: &mut Lane, numbers: &mut Numbers, stack: Reached) -> StackNumber {
+        if stack.depth == 0 {
+            return NO_STACK;
+        }
+        self.path.log(|dropped, address, is_innermost| {
+            lane.define(&Record::NativeFrame {
+                dropped,
+                address,
+                is_innermost: is_innermost.into(),
+            })
+        });
+        numbers.add(stack.fingerprint)
     }
 
     #[inline(always)]
     fn rule_at(&mut self, lane: &mut Lane, pc: usize) -> Rule {
-        self.rules.get(&pc).copied().unwrap_or_else(|| self.learn_rule(lane, pc))
+        self.recent_rules.get(pc).unwrap_or_else(|| self.recall_rule(lane, pc))
+    }
+
+    #[inline(never)]
+    fn recall_rule(&mut self, lane: &mut Lane, pc: usize) -> Rule {
+        let rule = self.rules.get(&pc).copied().unwrap_or_else(|| self.learn_rule(lane, pc));
+        self.recent_rules.put(pc, rule);
+        rule
     }
 
     #[cold]
@@ -130,11 +172,22 @@ impl Unwinder {
         rule
     }
 
+    pub fn forget_numbers(&mut self) {
+        self.shapes.forget_numbers();
+    }
+
     pub fn forget_addresses(&mut self) {
+        self.recent_rules.clear();
         self.rules.clear();
         self.reader.forget_addresses();
         self.announced.clear();
-        self.shapes.forget_addresses();
         self.trail.clear();
+        self.path.forget();
     }
+}
+
+#[inline(always)]
+fn enter(path: &mut Path<u64>, outer: Reached, address: u64) -> Reached {
+    path.push(address);
+    Reached { fingerprint: numbers::extended(outer.fingerprint, address), depth: path.depth() }
 }

@@ -91,7 +91,7 @@ impl Rule {
 }
 
 /// Reading a rule means running a function's whole table up to it. Static initialisers have
-/// thousands of calls, so the table of a function this long is kept.
+/// thousands of calls, so the whole table of a function this long is kept.
 const LONG_FUNCTION_BYTES: u64 = 4096;
 
 #[derive(Default)]
@@ -103,7 +103,7 @@ pub struct RuleReader {
 }
 
 impl RuleReader {
-    /// The rule at the call that returns to `return_address`, if its table was kept.
+    /// The rule at the call that returns to `return_address`, if its row was kept.
     pub fn recall(&self, return_address: usize) -> Option<Rule> {
         let address = return_address as u64 - 1;
         self.rows
@@ -135,17 +135,17 @@ impl RuleReader {
             .fde_for_address(&section, &bases, address, EhFrame::cie_from_offset)
             .ok()?;
         let (context, encoding) = (self.context.get_or_insert_default(), entry.cie().encoding());
-        if entry.len() < LONG_FUNCTION_BYTES {
-            return boil_down(
-                entry.unwind_info_for_address(&section, &bases, context, address).ok()?,
-                &section,
-                encoding,
-            );
-        }
-        let mut table = entry.rows(&section, &bases, context).ok()?;
-        while let Ok(Some(row)) = table.next_row() {
+        let mut keep = |row: &UnwindTableRow<usize>| {
             let rule = boil_down(row, &section, encoding).unwrap_or(Rule::Unknown);
             self.rows.insert(row.start_address(), (row.end_address(), rule));
+        };
+        if entry.len() < LONG_FUNCTION_BYTES {
+            keep(entry.unwind_info_for_address(&section, &bases, context, address).ok()?);
+        } else {
+            let mut table = entry.rows(&section, &bases, context).ok()?;
+            while let Ok(Some(row)) = table.next_row() {
+                keep(row);
+            }
         }
         self.recall(return_address)
     }

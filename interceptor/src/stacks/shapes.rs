@@ -5,15 +5,20 @@
 //! a fingerprint of what they held. If the slots of a known shape give a known fingerprint, a walk
 //! would have read the same and found the same stack. Those loads do not wait for each other.
 
+use super::cache::Cache;
+use super::numbers::{MAX_NUMBERED, StackNumber};
 use super::rules::Registers;
-use super::tree::{Cache, Node};
 use crate::raw::memory;
 use std::hash::{BuildHasher, Hash, Hasher};
 
 /// Deep stacks come in too many shapes, and mostly differ from the last one only at their inner end.
 const MAX_SLOTS: usize = 64;
 const SHAPES_PER_START: usize = 4;
-const MAX_KEPT_SLOTS: usize = 1 << 20;
+const MAX_KEPT_SLOTS: usize = 1 << 17;
+const MAX_STARTS: usize = 3584;
+/// A miss costs about what a hit saves. Once misses lead by this, shapes rest for so many stacks.
+const MAX_LEAD: u32 = 256;
+const REST_STACKS: u32 = 8192;
 
 #[derive(Clone, Copy, Default)]
 struct Shape {
@@ -31,17 +36,37 @@ struct Shape {
 #[derive(Default)]
 pub struct Shapes {
     /// By starting stack pointer and address, the most useful first.
-    by_start: Cache<(usize, usize), [Shape; SHAPES_PER_START]>,
+    by_start: Cache<(usize, usize), [Shape; SHAPES_PER_START], MAX_STARTS>,
     /// Of slots, from the starting stack pointer.
     offsets: Vec<u32>,
-    known: Cache<u64, Node>,
+    known: Cache<u64, StackNumber, MAX_NUMBERED>,
+    lead_of_misses: u32,
+    rest_left: u32,
 }
 
 impl Shapes {
     /// # Safety
     /// All from the stack pointer up to `top` must be readable.
     #[inline(always)]
-    pub unsafe fn recall(&mut self, start: Registers, top: usize) -> Option<Node> {
+    pub unsafe fn recall(&mut self, start: Registers, top: usize) -> Option<StackNumber> {
+        if self.rest_left > 0 {
+            self.rest_left -= 1;
+            return None;
+        }
+        // SAFETY: the caller's promise.
+        let found = unsafe { self.search(start, top) };
+        match found {
+            Some(_) => self.lead_of_misses = self.lead_of_misses.saturating_sub(1),
+            None if self.lead_of_misses < MAX_LEAD => self.lead_of_misses += 1,
+            None => (self.lead_of_misses, self.rest_left) = (0, REST_STACKS),
+        }
+        found
+    }
+
+    /// # Safety
+    /// As for `recall`.
+    #[inline(always)]
+    unsafe fn search(&mut self, start: Registers, top: usize) -> Option<StackNumber> {
         let shapes = self.by_start.get_mut(&(start.sp, start.pc))?;
         let room_bytes = top.checked_sub(start.sp)?;
         for index in 0..SHAPES_PER_START {
@@ -54,11 +79,11 @@ impl Shapes {
             let slots = offsets.iter().map(|&offset| start.sp + offset as usize);
             // SAFETY: the caller's promise covers the shape's reach.
             let values = slots.map(|slot| unsafe { memory::read(slot) });
-            if let Some(&node) = self.known.get(&shape.fingerprint(start.fp, values)) {
+            if let Some(&number) = self.known.get(&shape.fingerprint(start.fp, values)) {
                 if index > 0 {
                     shapes.swap(index, index - 1);
                 }
-                return Some(node);
+                return Some(number);
             }
         }
         None
@@ -70,9 +95,9 @@ impl Shapes {
         start: Registers,
         needs_frame_pointer: bool,
         slots: &[(usize, usize)],
-        node: Node,
+        number: StackNumber,
     ) {
-        if slots.len() > MAX_SLOTS {
+        if slots.len() > MAX_SLOTS || self.rest_left > 0 {
             return;
         }
         if self.offsets.len() > MAX_KEPT_SLOTS || self.offsets.try_reserve(slots.len()).is_err() {
@@ -91,7 +116,7 @@ impl Shapes {
             needs_frame_pointer,
             reach_bytes: offsets.clone().max().unwrap_or(0) + 8,
         };
-        self.known.put(shape.fingerprint(start.fp, slots.iter().map(|slot| slot.1)), node);
+        self.known.put(shape.fingerprint(start.fp, slots.iter().map(|slot| slot.1)), number);
         let mut shapes = self.by_start.get(&key).copied().unwrap_or_default();
         if shapes.iter().all(|known| known.seed != shape.seed) {
             shapes.rotate_right(1);
@@ -101,7 +126,7 @@ impl Shapes {
         }
     }
 
-    pub fn forget_addresses(&mut self) {
+    pub fn forget_numbers(&mut self) {
         self.known.clear();
     }
 }

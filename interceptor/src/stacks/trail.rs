@@ -2,15 +2,22 @@
 //! slots that those were read from is much cheaper than walking them again.
 
 use super::rules::{Registers, Step};
-use super::tree::Node;
 use crate::raw::memory;
 
 const SLOTS_PER_CHECK: usize = 8;
 
+/// The stack from its outermost frame in to some other.
+#[derive(Clone, Copy, Default)]
+pub struct Reached {
+    pub fingerprint: u64,
+    /// Of the native path.
+    pub depth: usize,
+}
+
 #[derive(Clone, Copy)]
 pub struct Frame {
     at: Registers,
-    pub node: Node,
+    pub reached: Reached,
     /// The way outwards depends on the frame pointer here.
     pub needs_frame_pointer: bool,
     /// How many of `Trail::slots` the way outwards reads.
@@ -71,7 +78,7 @@ impl Trail {
 
     /// Adds a frame inside the innermost. `step` led outwards from it, unless it is the outermost.
     #[inline(always)]
-    pub fn extend(&mut self, at: Registers, step: Option<&Step>, node: Node) {
+    pub fn extend(&mut self, at: Registers, step: Option<&Step>, reached: Reached) {
         self.trim_slots();
         let mut needs_frame_pointer = false;
         if let Some(step) = step {
@@ -86,7 +93,7 @@ impl Trail {
             self.slots.extend(step.frame_address_slot.map(|slot| (slot, step.caller.sp)));
             self.slots.push(step.return_address);
         }
-        self.frames.push(Frame { at, node, needs_frame_pointer, slot_count: self.slots.len() });
+        self.frames.push(Frame { at, reached, needs_frame_pointer, slot_count: self.slots.len() });
     }
 
     #[inline(always)]

@@ -11,11 +11,11 @@ mod split;
 mod totals;
 
 pub use curve::Curve;
-pub use growth::{Growth, GrowthRate, SiteOfOrigin};
+pub use growth::{Growth, SiteOfOrigin};
 pub use holdings::{Held, Holdings, Moment};
 pub use out_of_memory::{Cause, OutOfMemory};
 pub use range_stats::{RangeFigures, RangeStats};
 pub use region::{Regions, Window};
-pub use sampled::{Sampled, SampledGpu, SampledHost};
+pub use sampled::{GpuReading, Sampled, SampledHost};
 pub use split::{Split, Splits};
 pub use totals::{Figures, Totals};

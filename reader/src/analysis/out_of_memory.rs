@@ -19,7 +19,8 @@ impl Cause {
     pub fn json_name(self) -> &'static str {
         match self {
             Self::Fragmentation => "fragmentation",
-            Self::LargerThanDevice | Self::RealUse | Self::NotByItsOwnBlocks => "real_use",
+            Self::LargerThanDevice | Self::RealUse => "real_use",
+            Self::NotByItsOwnBlocks => "unseen",
         }
     }
 }

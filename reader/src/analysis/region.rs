@@ -10,9 +10,9 @@ use crate::replay::{
 };
 use crate::run::Run;
 use anyhow::Result;
-use memhook_format::chunk::CLOCK_STAMP_BASE;
 use memhook_format::header::Field;
 use memhook_format::record::{Layer, OWN_DOMAIN, Record};
+use memhook_format::stamp;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
@@ -94,7 +94,7 @@ impl Regions {
                 Record::RangePush { domain: OWN_DOMAIN, .. } => {
                     self.scanned_count += 1;
                     let noted_ns = *grown(&mut self.lane_times_ns, lane, || 0);
-                    let elapsed_ns = stamp.checked_sub(CLOCK_STAMP_BASE).unwrap_or(noted_ns);
+                    let elapsed_ns = stamp::elapsed_ns(stamp).unwrap_or(noted_ns);
                     let push_ns = process.info.start_monotonic_ns.saturating_add(elapsed_ns);
                     if is_wanted(push_ns) {
                         self.follower.coming.push_back((self.scanned_count, push_ns));

@@ -5,6 +5,23 @@ use crate::run::Run;
 use memhook_format::note::{GpuSample, PowerRails, ProcessSample, Sample};
 use std::collections::HashSet;
 
+#[derive(Clone, Copy, Debug)]
+pub struct HostReading {
+    pub time_ns: u64,
+    /// Of the chosen processes.
+    pub rss_bytes: Option<u64>,
+    pub power_mw: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct GpuReading {
+    pub time_ns: u64,
+    pub used_bytes: Option<u64>,
+    /// The chosen processes' part of that.
+    pub own_bytes: Option<u64>,
+    pub power_mw: Option<u64>,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct SampledHost {
     pub host: usize,
@@ -12,6 +29,7 @@ pub struct SampledHost {
     /// The processes' sum when it was highest, with its parts. `pid` means nothing.
     pub fullest: ProcessSample,
     pub mean_rails: Option<PowerRails>,
+    pub readings: Vec<HostReading>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -23,8 +41,7 @@ pub struct SampledGpu {
     pub mean_used_bytes: Option<u64>,
     pub mean_power_mw: Option<u64>,
     pub peak_power_mw: Option<u64>,
-    /// Each reading: its time, the whole device's use, and that of the chosen processes.
-    pub readings: Vec<(u64, Option<u64>, Option<u64>)>,
+    pub readings: Vec<GpuReading>,
 }
 
 #[derive(Default)]
@@ -104,6 +121,15 @@ fn of_host(host: usize, readings: &[&(u64, Sample)], pids: &HashSet<u32>) -> Sam
     SampledHost {
         host,
         sample_count: readings.len(),
+        readings: readings
+            .iter()
+            .zip(totals.clone())
+            .map(|((time_ns, sample), total)| HostReading {
+                time_ns: *time_ns,
+                rss_bytes: total.rss_bytes,
+                power_mw: sample.rails.and_then(|rails| rails.total_mw),
+            })
+            .collect(),
         fullest: totals.max_by_key(|total| total.rss_bytes).unwrap_or_default(),
         mean_rails: rails().next().map(|_| PowerRails {
             gpu_mw: mean(rails().map(|rails| rails.gpu_mw)),
@@ -128,7 +154,12 @@ fn of_gpu(gpu: usize, samples: &[(u64, &GpuSample)], pids: &HashSet<u32>) -> Sam
         peak_power_mw: all().filter_map(|sample| sample.power_mw).max(),
         readings: samples
             .iter()
-            .map(|(time_ns, sample)| (*time_ns, sample.used_bytes, ours(sample)))
+            .map(|&(time_ns, sample)| GpuReading {
+                time_ns,
+                used_bytes: sample.used_bytes,
+                own_bytes: ours(sample),
+                power_mw: sample.power_mw,
+            })
             .collect(),
     }
 }

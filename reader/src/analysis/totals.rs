@@ -1,7 +1,8 @@
 //! The peak, mean and counts of each account, merged and for each process.
 
 use super::Curve;
-use crate::replay::{Change, Gauge, Kind, LocalAccount, Observer, Step, grown};
+use crate::log::LocalAccount;
+use crate::replay::{Change, Gauge, Kind, Observer, Step, grown};
 
 #[derive(Clone, Debug, Default)]
 pub struct Figures {

@@ -3,7 +3,7 @@ use super::summary::DEFAULT_LINE_COUNT;
 use crate::names::{Key, Namer};
 use crate::replay::Account;
 use crate::run::{Ended, Run};
-use crate::selection::AccountFilter;
+use crate::selection::{AccountFilter, check_reached};
 use crate::units;
 use crate::views::check::{Check, Finding};
 use crate::views::rows::{self, Row};
@@ -90,7 +90,7 @@ struct Measured<'a> {
 impl<'a> Measured<'a> {
     fn of(run: &'a Run, filters: &Filters) -> Result<Self> {
         let summary = Summary::of(run, filters.request(run)?, AccountFilter::default());
-        reading::check_reached(run, &summary.replayed, summary.request.from_ns)?;
+        check_reached(run, &summary.replayed, summary.request.from_ns)?;
         Ok(Self { entries: summary.entries(), summary, namer: filters.namer(run) })
     }
 
@@ -260,7 +260,7 @@ pub fn run(
     now.warn();
     if !check.has_passed() {
         // A closed pipe counts as success elsewhere, and must not turn this failure into one.
-        std::process::exit(1);
+        return Ok(ExitCode::FAILURE);
     }
     Ok(written.map(|()| ExitCode::SUCCESS)?)
 }

@@ -1,9 +1,9 @@
-use super::reading::{self, Filters};
-use super::top::{At, Snapshot};
+use super::reading::{self, Filters, Grouping};
 use crate::names::Key;
 use crate::run::Run;
 use crate::selection::AccountFilter;
 use crate::views::diff::{AccountName, Diff, Side};
+use crate::views::snapshot::{At, Snapshot};
 use crate::views::{Style, write_json};
 use anyhow::Result;
 use std::io::Write;
@@ -16,18 +16,11 @@ pub struct Arguments {
     a: PathBuf,
     /// The same, for the other side
     b: PathBuf,
-    /// What to group by
-    #[arg(long, value_enum, value_name = "KEY", default_value = "line")]
-    by: Key,
     /// When, for a side that does not say: peak, end, oom, or a time such as 1.5s
     #[arg(long, value_name = "WHEN", default_value = "peak")]
     at: At,
-    /// How many rows to show; 0 is all
-    #[arg(long, value_name = "N", default_value_t = 20)]
-    limit: usize,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    grouping: Grouping,
     #[command(flatten)]
     filters: Filters,
 }
@@ -48,7 +41,7 @@ fn name_of(snapshot: &Snapshot, account: usize) -> AccountName {
 }
 
 /// Runs differ in their hosts, so the fullest host stands for each device.
-pub fn side(
+fn side(
     run: &Run,
     snapshot: &Snapshot,
     filters: &Filters,
@@ -73,7 +66,7 @@ pub fn side(
 }
 
 pub fn run(
-    Arguments { a, b, by, at, limit, json, filters }: Arguments,
+    Arguments { a, b, at, grouping: Grouping { by, limit, json }, filters }: Arguments,
     out: &mut dyn Write,
 ) -> Result<ExitCode> {
     let [a, b] = [a, b].map(split_moment);

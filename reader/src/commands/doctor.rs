@@ -1,5 +1,5 @@
 use super::record::Recording;
-use crate::doctor::{Report, patient};
+use crate::doctor::{Check, Report, patient};
 use crate::run::Run;
 use crate::units::bytes;
 use crate::views::table::Table;
@@ -34,15 +34,12 @@ pub fn run(Arguments { json, patient }: Arguments, out: &mut dyn Write) -> Resul
         .env_remove(settings::HOST)
         .env_remove(settings::MAX_LOG);
     let output = command.stderr(Stdio::inherit()).output()?;
-    let Some(mut report) =
-        serde_json::from_slice::<Report>(&output.stdout).ok().filter(|_| output.status.success())
-    else {
-        super::say(&format!(
-            "FAILED: the recorded test program did not finish ({})",
-            output.status
-        ));
-        return Ok(ExitCode::FAILURE);
-    };
+    let printed = serde_json::from_slice(&output.stdout).ok().filter(|_| output.status.success());
+    let mut report: Report = printed.unwrap_or_else(|| {
+        let problem = Some(format!("it did not finish ({})", output.status));
+        let check = Check { name: "the test program".into(), problem, ..Check::default() };
+        Report { checks: vec![check], ..Report::default() }
+    });
     report.judge(Run::open(Some(folder.path())).ok().as_ref());
     if json {
         let Report { gpu, absences, checks } = &report;
@@ -84,7 +81,7 @@ fn write_text(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         if report.has_passed() {
             "The log has exactly what was allocated."
         } else {
-            "Interception does not work here."
+            "A check failed, so logs from this machine may be wrong."
         }
     )
 }

@@ -1,13 +1,12 @@
+use super::destination;
 use super::reading::{self, Source};
-use super::top::{At, Snapshot};
 use crate::export::{self, Output, Subject};
 use crate::names::Key;
 use crate::replay::Detail;
-use crate::run::Run;
+use crate::views::snapshot::{At, Snapshot};
 use crate::{system, units};
 use anyhow::{Context, Result, ensure};
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -81,10 +80,7 @@ pub fn run(
         "this format is not text; name a file with -o"
     );
     let (run, request) = source.open()?;
-    if let Some(path) = &output {
-        let shown = path.display();
-        ensure!(!is_input(path, &run), "{shown} is the log being read; give -o another name");
-    }
+    output.iter().try_for_each(|path| destination::check(path, &run))?;
     let (request, filter) = (request.with(format.detail()), source.filters.accounts());
     let snapshot = Snapshot::take(&run, &request, &filter, at.unwrap_or(At::Peak))?;
     let Snapshot { replayed, totals, holdings, account, .. } = &snapshot;
@@ -119,12 +115,4 @@ pub fn run(
         super::say(&format!("wrote {} ({size}){what}", path.display()));
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn is_input(path: &Path, run: &Run) -> bool {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    let logs = run.processes.iter().map(|process| &*process.log);
-    let logs = logs.chain(run.samples.iter().map(|samples| &samples.log));
-    let mut inputs = logs.filter_map(|log| log.storage.own_file()).chain([Path::new(&run.name)]);
-    identity(path).is_some_and(|output| inputs.any(|input| identity(input) == Some(output)))
 }

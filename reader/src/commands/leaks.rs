@@ -1,6 +1,7 @@
 use super::reading::{self, Source};
 use crate::analysis::Totals;
 use crate::replay::replay;
+use crate::selection::check_reached;
 use crate::views::{Style, leaks, rows, write_json};
 use anyhow::Result;
 use std::io::Write;
@@ -22,7 +23,7 @@ pub fn run(Arguments { source, limit, json }: Arguments, out: &mut dyn Write) ->
     let (run, request) = source.open()?;
     let (filter, mut totals) = (source.filters.accounts(), Totals::new(0));
     let replayed = replay(&run, &request, &mut totals);
-    reading::check_reached(&run, &replayed, request.from_ns)?;
+    check_reached(&run, &replayed, request.from_ns)?;
     if filter.device.is_some() || filter.layer.is_some() {
         filter.choose(&run, &replayed, &totals)?;
     }
@@ -31,7 +32,7 @@ pub fn run(Arguments { source, limit, json }: Arguments, out: &mut dyn Write) ->
     found.retain(|leak| filter.matches(&run, &leak.account));
     let shown = rows::limited(&found, limit);
     if json {
-        write_json(out, &leaks::to_json(shown))?;
+        write_json(out, &leaks::to_json(&run, shown))?;
     } else {
         leaks::write_text(out, Style::of(&std::io::stdout()), &run, shown, &mut namer)?;
     }

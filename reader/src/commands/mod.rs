@@ -1,6 +1,7 @@
 //! The command line. Each command has a module, with its arguments and a `run`.
 
 mod check;
+mod destination;
 mod diff;
 mod doctor;
 mod export;
@@ -116,15 +117,14 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => write_completions(shell, out),
         Command::Probe(arguments) => probe::run(arguments, out),
     };
-    match outcome.and_then(|status| Ok(out.flush().map(|()| status)?)) {
+    let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    let flushed = outcome.and_then(|status| match out.flush() {
+        Err(error) if !is_closed_pipe(&error) => Err(error.into()),
+        _ => Ok(status),
+    });
+    match flushed {
         Ok(status) => status,
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
+        Err(error) if error.downcast_ref().is_some_and(is_closed_pipe) => ExitCode::SUCCESS,
         Err(error) => {
             say(&format!("{error:#}"));
             ExitCode::from(BAD_INPUT)

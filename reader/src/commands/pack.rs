@@ -1,3 +1,4 @@
+use super::destination;
 use super::reading::{self, Filters};
 use crate::analysis::Totals;
 use crate::log::{LogWriter, Storage};
@@ -23,6 +24,7 @@ pub struct Arguments {
 
 pub fn run(Arguments { log, output }: Arguments) -> Result<ExitCode> {
     let run = Run::open(log.as_deref())?;
+    destination::check(&output, &run)?;
     let replayed = replay(&run, &Request::everything(&run), &mut Totals::new(0));
     let mut namer = Filters::default().namer(&run);
     replayed.outcomes.iter().for_each(|(&process, outcome)| {
@@ -46,12 +48,7 @@ fn member_name(storage: &Storage) -> String {
 fn write_pack(run: &Run, notes: &[Note], file: &mut std::fs::File) -> io::Result<()> {
     // The members' lengths come first in the file, and are known only once they are written.
     let (mut members, mut contents) = (Vec::new(), tempfile::tempfile()?);
-    let logs = run
-        .processes
-        .iter()
-        .map(|process| &*process.log)
-        .chain(run.samples.iter().map(|samples| &samples.log));
-    for log in logs {
+    for log in run.logs() {
         let start = contents.stream_position()?;
         log.copy_to(&mut contents)?;
         members.push(PackMember {

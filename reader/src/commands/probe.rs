@@ -2,16 +2,12 @@
 //! their input does, so none outlives its caller.
 
 use crate::analysis::{Regions, Window};
-use crate::names::{Key, Namer, Of, OwnCode};
-use crate::replay::{Change, Kind, Observer, Request, Step, replay};
 use crate::run::Run;
-use crate::sampler::{Sources, Watched};
+use crate::sampler::{Sources, Tally, Watched};
+use crate::views::devices;
 use anyhow::{Context, Result};
 use crossbeam_channel::RecvTimeoutError;
-use memhook_format::note::Sample;
-use memhook_format::text::printable;
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
 use std::io::{BufRead, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -64,7 +60,7 @@ pub fn run(Arguments { probe }: Arguments, out: &mut dyn Write) -> Result<ExitCo
     match probe {
         Probe::Regions { log } => answer_regions(&log, out)?,
         Probe::Samples(sampling) => tally_samples(sampling, out)?,
-        Probe::Devices { trace } => write_devices(&trace, out)?,
+        Probe::Devices { trace } => write_line(out, &devices::to_json(&Run::open(Some(&trace))?))?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -92,88 +88,6 @@ fn answer_regions(log: &Path, out: &mut dyn Write) -> Result<()> {
         write_line(out, &json!({"regions": answers, "losses": regions.losses()}))?;
     }
     Ok(())
-}
-
-/// Each change with its process and account. One traced step is small enough to keep.
-#[derive(Default)]
-struct Changes(Vec<(usize, usize, Change)>);
-
-impl Observer for Changes {
-    fn step(&mut self, step: &Step) {
-        if matches!(step.change.kind, Kind::Allocate | Kind::Free) {
-            self.0.push((step.process, step.account, *step.change));
-        }
-    }
-}
-
-#[derive(Default, serde::Serialize)]
-struct DeviceTimeline {
-    peak_bytes: u64,
-    end_bytes: u64,
-    rows: Vec<Value>,
-}
-
-fn write_devices(trace: &Path, out: &mut dyn Write) -> Result<()> {
-    let (run, mut changes) = (Run::open(Some(trace))?, Changes::default());
-    let replayed = replay(&run, &Request::everything(&run), &mut changes);
-    let mut namer = Namer::new(&run, OwnCode::default());
-    let mut devices = BTreeMap::<_, DeviceTimeline>::new();
-    for (process, account, change) in changes.0 {
-        let account = &replayed.accounts.list[account];
-        let task =
-            if run.hosts.len() > 1 { format!("/{}", run.hosts[account.host]) } else { "".into() };
-        let device = devices.entry(format!("{task}/{}", account.device)).or_default();
-        device.end_bytes = device.end_bytes.saturating_add_signed(change.delta_bytes);
-        device.peak_bytes = device.peak_bytes.max(device.end_bytes);
-        let of = Of { process, origins: replayed.origins(process) };
-        device.rows.push(json!({
-            "time_ns": change.time_ns,
-            "total_bytes": device.end_bytes,
-            "delta_bytes": change.delta_bytes,
-            "name": printable(&namer.label(of, change.origin, Key::Line).name),
-            "allocator": printable(&account.layer_name),
-        }));
-    }
-    write_line(out, &json!(devices))
-}
-
-#[derive(Default)]
-struct Series {
-    first: u64,
-    peak: u64,
-    sum: u128,
-    count: u64,
-}
-
-/// Series by name. One that never had a reading is missing.
-#[derive(Default)]
-struct Tally(BTreeMap<String, Series>);
-
-impl Tally {
-    fn add(&mut self, name: &str, reading: Option<u64>) {
-        let Some(reading) = reading else { return };
-        let series =
-            self.0.entry(name.into()).or_insert(Series { first: reading, ..Series::default() });
-        series.peak = series.peak.max(reading);
-        series.sum += u128::from(reading);
-        series.count += 1;
-    }
-
-    fn add_power(&mut self, sample: &Sample) {
-        let rails = sample.rails.unwrap_or_default();
-        self.add("gpu_mw", rails.gpu_mw);
-        self.add("cpu_mw", rails.cpu_mw);
-        self.add("cpu_and_gpu_mw", rails.cpu_and_gpu_mw);
-        self.add("total_mw", rails.total_mw);
-    }
-
-    fn to_json(&self) -> Value {
-        let entry = |(name, Series { first, peak, sum, count }): (&String, &Series)| {
-            let mean = *sum as f64 / *count as f64;
-            (name.clone(), json!({"first": first, "peak": peak, "mean": mean, "samples": count}))
-        };
-        Value::Object(self.0.iter().map(entry).collect())
-    }
 }
 
 fn tally_samples(sampling: Sampling, out: &mut dyn Write) -> Result<()> {

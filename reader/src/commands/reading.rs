@@ -1,6 +1,6 @@
 //! What the reading commands share: the log, the filters and the warnings.
 
-use crate::names::{Namer, OwnCode};
+use crate::names::{Key, Namer, OwnCode};
 use crate::replay::{Detail, Replayed, Request};
 use crate::run::Run;
 use crate::selection::AccountFilter;
@@ -38,6 +38,19 @@ pub struct Filters {
     /// Do not count those whose path contains this as your own code
     #[arg(long, value_name = "TEXT")]
     pub not_own: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Grouping {
+    /// What to group by
+    #[arg(long, value_enum, value_name = "KEY", default_value = "line")]
+    pub by: Key,
+    /// How many rows to show; 0 is all
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    pub limit: usize,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(clap::Args)]
@@ -104,17 +117,6 @@ impl Filters {
     pub fn namer<'a>(&self, run: &'a Run) -> Namer<'a> {
         Namer::new(run, OwnCode { include: self.own.clone(), exclude: self.not_own.clone() })
     }
-}
-
-/// Refuses a time that the run never reached.
-pub fn check_reached(run: &Run, replayed: &Replayed, time_ns: u64) -> Result<()> {
-    let (time, end) = (units::time(time_ns), units::time(replayed.end_ns));
-    ensure!(
-        time_ns <= replayed.end_ns,
-        "{}: {time} is after the end, at {end}; give an earlier time",
-        run.name
-    );
-    Ok(())
 }
 
 /// Prints all that casts doubt on the figures, and gives it.

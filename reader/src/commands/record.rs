@@ -2,12 +2,12 @@
 
 use super::reading::Filters;
 use super::{library, sample, say, summary};
+use crate::log;
 use crate::replay::Request;
 use crate::run::{Run, log_files};
 use crate::sampler::{Sampler, pid_of_log};
 use crate::system::{self, Signals};
 use crate::views::Style;
-use crate::{log, units};
 use anyhow::{Context, Result};
 use memhook_format::header::{self, Ending, Field};
 use memhook_format::note::Note;
@@ -40,7 +40,7 @@ const NOT_EXECUTABLE: u8 = 126;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The log folder [default: MEMHOOK_OUT, or a new one under memhook-logs/]
-    #[arg(short, long, visible_alias = "out", value_name = "DIR")]
+    #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
     /// Whether to record the heap and mappings (MEMHOOK_HOST)
     #[arg(long, value_name = "0|1", value_parser = |text: &str| settings::parse_switch(text).ok_or("expected 0 or 1"))]
@@ -52,7 +52,7 @@ pub struct Arguments {
     #[arg(long, value_name = "all|large|none", value_parser = |text: &str| StackMode::parse(text).ok_or("expected all, large or none"))]
     stacks: Option<StackMode>,
     /// A size cap for each process's log, such as 2GiB (MEMHOOK_MAX_LOG)
-    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| settings::parse_log_cap(text).ok_or(format!("expected {}", settings::LOG_CAP_HINT)))]
     max_log: Option<u64>,
     /// Use plain writes in place of the mapped journal (MEMHOOK_BUFFERED)
     #[arg(long)]
@@ -77,7 +77,7 @@ pub struct Recording {
 impl Recording {
     pub fn new(program: &OsStr, folder: &Path) -> Result<Self> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let tree = format!("{:x}-{:x}", now.as_nanos(), std::process::id());
+        let tree = settings::tree_id(now.as_nanos() as u64, std::process::id());
         let mut command = Command::new(program);
         command
             .env("LD_PRELOAD", preloads(library::path()?))
@@ -91,10 +91,8 @@ impl Recording {
 /// Ours goes first, so that it sees what the user's allocator would hide. A sanitizer insists on that place.
 fn preloads(ours: PathBuf) -> OsString {
     let theirs = std::env::var_os("LD_PRELOAD").unwrap_or_default();
-    let entries = theirs
-        .as_bytes()
-        .split(|byte| b" :".contains(byte))
-        .filter(|entry| !entry.is_empty() && !entry.ends_with(b"libmemhook.so"));
+    let entries = settings::preload_entries(theirs.as_bytes())
+        .filter(|entry| !entry.ends_with(b"libmemhook.so"));
     let (sanitizers, others): (Vec<_>, Vec<_>) =
         entries.partition(|entry| entry.windows(7).any(|part| part == b"libasan"));
     OsStr::from_bytes(&[sanitizers, vec![ours.as_os_str().as_bytes()], others].concat().join(&b':'))
@@ -177,14 +175,9 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 /// If the folder cannot be made, the library says why.
 fn new_default_folder(program: &OsStr) -> PathBuf {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let (parent, name) = (
-        Path::new(settings::DEFAULT_PARENT_FOLDER),
-        settings::run_folder_name(now.as_secs(), program.as_bytes()),
-    );
-    _ = std::fs::create_dir_all(parent);
-    let mut candidates = std::iter::once(name.clone())
-        .chain((2..).map(|number| format!("{name}-{number}")))
-        .map(|name| parent.join(name));
+    _ = std::fs::create_dir_all(settings::DEFAULT_PARENT_FOLDER);
+    let mut candidates =
+        settings::run_folders(now.as_secs(), program.as_bytes()).map(PathBuf::from);
     let is_taken = |folder: &PathBuf| {
         std::fs::create_dir(folder).is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists)
     };

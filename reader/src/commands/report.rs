@@ -1,3 +1,4 @@
+use super::destination;
 use super::reading::{self, Source};
 use super::summary::summarise;
 use crate::{report, system, units};
@@ -18,12 +19,14 @@ pub struct Arguments {
 
 pub fn run(Arguments { output, source }: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
     let shown = output.display();
-    ensure!(!output.is_dir(), "{shown} is a folder; give a file's name, such as report.html");
+    let is_named_as_log =
+        output.extension().is_some_and(|it| it == FILE_EXTENSION || it == SAMPLES_EXTENSION);
     ensure!(
-        !is_log(&output, source.log.as_deref()),
+        !(is_named_as_log && output.exists()),
         "{shown} is a log, which the page would replace; give a name such as report.html"
     );
     let (run, request) = source.open()?;
+    destination::check(&output, &run)?;
     let summary = summarise(&run, request, &source.filters)?;
     let mut namer = source.filters.namer(&run);
     let page = report::render(&summary, &mut namer, |namer| {
@@ -38,10 +41,4 @@ pub fn run(Arguments { output, source }: Arguments, out: &mut dyn Write) -> Resu
         super::say(&format!("wrote {shown} ({})", units::bytes(page.len() as u64)));
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn is_log(output: &Path, log: Option<&Path>) -> bool {
-    let Ok(output) = output.canonicalize() else { return false };
-    output.extension().is_some_and(|it| it == FILE_EXTENSION || it == SAMPLES_EXTENSION)
-        || log.and_then(|log| log.canonicalize().ok()) == Some(output)
 }

@@ -1,6 +1,7 @@
 use super::reading::{self, Filters, Source};
 use crate::replay::Request;
 use crate::run::Run;
+use crate::selection::check_reached;
 use crate::views::summary::Summary;
 use crate::views::{Style, write_json};
 use anyhow::Result;
@@ -37,7 +38,7 @@ pub fn run(Arguments { source, limit, json }: Arguments, out: &mut dyn Write) ->
 
 pub fn summarise<'a>(run: &'a Run, request: Request, filters: &Filters) -> Result<Summary<'a>> {
     let summary = Summary::of(run, request, filters.accounts());
-    reading::check_reached(run, &summary.replayed, summary.request.from_ns)?;
+    check_reached(run, &summary.replayed, summary.request.from_ns)?;
     if (filters.device.is_some() || filters.layer.is_some()) && summary.entries().is_empty() {
         return Err(summary.filter.refusal(run, &summary.replayed.accounts.list));
     }

@@ -1,6 +1,7 @@
 use super::reading::{self, Source};
 use crate::analysis::Totals;
 use crate::replay::replay;
+use crate::selection::check_reached;
 use crate::units;
 use crate::views::timeline::{Options, Timeline};
 use anyhow::Result;
@@ -29,7 +30,7 @@ pub fn run(
     let (run, request) = source.open()?;
     let mut totals = Totals::new(0);
     let replayed = replay(&run, &request, &mut totals);
-    reading::check_reached(&run, &replayed, request.from_ns)?;
+    check_reached(&run, &replayed, request.from_ns)?;
     let account = source.filters.accounts().choose(&run, &replayed, &totals)?;
     let mut namer = source.filters.namer(&run);
     let mut timeline = Timeline::start(

@@ -1,6 +1,7 @@
 use super::reading::{self, Filters, Source};
 use crate::replay::{Detail, Request};
 use crate::run::{Follower, Run};
+use crate::selection::check_reached;
 use crate::views::Style;
 use crate::watch::terminal::{self, Left, Session};
 use crate::watch::{Choice, Status, Tail, plain};
@@ -150,7 +151,7 @@ impl Watch {
                     request?;
                     let (run, replayed) = (&tail.follower.run, tail.replayed());
                     if status.is_over {
-                        reading::check_reached(run, replayed, from_ns)?;
+                        check_reached(run, replayed, from_ns)?;
                     }
                     if status.accounts.is_empty()
                         && (filters.device.is_some() || filters.layer.is_some())

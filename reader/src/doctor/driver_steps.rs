@@ -4,7 +4,7 @@
 //! arguments, and nothing is used after the call that ends it.
 
 use super::Report;
-use super::patient::{Measured, STEP_BYTES};
+use super::patient::{Measured, Refusal, STEP_BYTES, map_pages};
 use cudarc::driver::sys::*;
 use memhook_format::record::Layer;
 use std::mem::MaybeUninit;
@@ -14,12 +14,23 @@ const ON_DEVICE_0: CUmemLocation =
     CUmemLocation { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: 0 };
 const ROW_COUNT: usize = 4096;
 
-fn ok(status: CUresult) -> Result<(), String> {
-    if status == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(format!("{status:?}")) }
+fn ok(status: CUresult) -> Result<(), Refusal> {
+    match status {
+        CUresult::CUDA_SUCCESS => Ok(()),
+        CUresult::CUDA_ERROR_NOT_SUPPORTED => Err(Refusal::Unsupported(format!("{status:?}"))),
+        _ => Err(Refusal::Failed(format!("{status:?}"))),
+    }
+}
+
+/// cudarc panics at a call that an old driver lacks.
+fn need(function: &str) -> Result<(), Refusal> {
+    // SAFETY: the driver is loaded, and the symbol is not used.
+    let found = unsafe { culib().get::<*const ()>(function) };
+    found.map(drop).map_err(|_| Refusal::Unsupported(format!("this driver has no {function}")))
 }
 
 /// The value that a call stores through the pointer that it is given.
-fn made<T>(call: impl FnOnce(*mut T) -> CUresult) -> Result<T, String> {
+fn made<T>(call: impl FnOnce(*mut T) -> CUresult) -> Result<T, Refusal> {
     let mut value = MaybeUninit::uninit();
     // SAFETY: a call that succeeds has stored it.
     ok(call(value.as_mut_ptr())).map(|()| unsafe { value.assume_init() })
@@ -27,8 +38,8 @@ fn made<T>(call: impl FnOnce(*mut T) -> CUresult) -> Result<T, String> {
 
 /// Runs `allocate`, and also gives how far the device's free memory fell.
 pub fn taking<T>(
-    allocate: impl FnOnce() -> Result<T, String>,
-) -> Result<(T, Option<usize>), String> {
+    allocate: impl FnOnce() -> Result<T, Refusal>,
+) -> Result<(T, Option<usize>), Refusal> {
     // SAFETY: see the top of the file.
     let free_bytes = || made(|free| unsafe { cuMemGetInfo_v2(free, &mut 0) });
     let before = free_bytes()?;
@@ -37,11 +48,13 @@ pub fn taking<T>(
 }
 
 /// Makes the first GPU's primary context current, and gives its name.
-pub fn open_gpu() -> Result<String, String> {
+pub fn open_gpu() -> Result<String, Refusal> {
     let mut name = [0u8; 128];
     // SAFETY: see the top of the file.
     unsafe {
-        is_culib_present().then_some(()).ok_or("libcuda cannot be loaded")?;
+        is_culib_present()
+            .then_some(())
+            .ok_or(Refusal::Unsupported("libcuda cannot be loaded".into()))?;
         ok(cuInit(0))?;
         ok(cuCtxSetCurrent(made(|out| cuDevicePrimaryCtxRetain(out, 0))?))?;
         ok(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, 0))?;
@@ -71,15 +84,16 @@ pub fn run(report: &mut Report) {
                 .map(|()| (STEP_BYTES, None))
         });
         report.step("cuMemHostRegister", Layer::Pinned, || {
-            let mut pages =
-                memmap2::MmapMut::map_anon(STEP_BYTES).map_err(|error| error.to_string())?;
+            let mut pages = map_pages()?;
             ok(cuMemHostRegister_v2(pages.as_mut_ptr().cast(), STEP_BYTES, 0))?;
             ok(cuMemHostUnregister(pages.as_mut_ptr().cast())).map(|()| (STEP_BYTES, None))
         });
         report.step("cuMemAllocAsync", Layer::Driver, || {
+            need("cuMemAllocAsync")?;
             ordered(|out| cuMemAllocAsync(out, STEP_BYTES, null_mut()))
         });
         report.step("cuMemAllocFromPoolAsync", Layer::Driver, || {
+            need("cuMemPoolCreate")?;
             let properties = CUmemPoolProps {
                 allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
                 handleTypes: CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
@@ -122,6 +136,7 @@ fn ordered(allocate: impl FnOnce(*mut CUdeviceptr) -> CUresult) -> Measured {
 
 /// The handle is released while it is mapped, as llama.cpp does.
 fn virtual_memory() -> Measured {
+    need("cuMemCreate")?;
     // SAFETY: see the top of the file.
     unsafe {
         let properties = CUmemAllocationProp {
@@ -142,18 +157,15 @@ fn virtual_memory() -> Measured {
 
 /// One capture and two launches, in the mode that tolerates the fewest calls from a hook.
 fn graph() -> Measured {
+    need("cuGraphInstantiateWithFlags")?;
     // SAFETY: see the top of the file.
     unsafe {
         let stream = made(|out| cuStreamCreate(out, 1))?;
         ok(cuStreamBeginCapture_v2(stream, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL))?;
         let captured = made(|out| cuMemAllocAsync(out, STEP_BYTES, stream))
             .and_then(|block| ok(cuMemFreeAsync(block, stream)));
-        // A hook that had spoilt the capture must fail the check, not skip it.
-        let Ok(graph) = made(|out| cuStreamEndCapture(stream, out)) else {
-            return Ok((2 * STEP_BYTES, None));
-        };
-        let executable =
-            captured.and_then(|()| made(|out| cuGraphInstantiateWithFlags(out, graph, 0)))?;
+        let graph = captured.and(made(|out| cuStreamEndCapture(stream, out)))?;
+        let executable = made(|out| cuGraphInstantiateWithFlags(out, graph, 0))?;
         (0..2).try_for_each(|_| ok(cuGraphLaunch(executable, stream)))?;
         ok(cuStreamSynchronize(stream))?;
         ok(cuGraphExecDestroy(executable)).map(|()| (2 * STEP_BYTES, None))

@@ -26,6 +26,7 @@ pub struct Report {
     pub checks: Vec<Check>,
 }
 
+/// Also a row of `doctor --json`, whose fields are a promise.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Check {
     pub name: String,
@@ -73,7 +74,8 @@ impl Report {
                 *sum = (sum.0 + allocated_bytes, sum.1 + left_bytes);
             }
         }
-        for check in self.checks.iter_mut().filter(|check| check.skipped.is_none()) {
+        let was_made = |check: &&mut Check| check.skipped.is_none() && check.problem.is_none();
+        for check in self.checks.iter_mut().filter(was_made) {
             let (logged_bytes, left_bytes) =
                 logged.get(&(check.name.clone(), &check.layer)).copied().unwrap_or_default();
             let plausible = check.bytes.saturating_sub(MAX_DRIVER_SHORTFALL_BYTES)

@@ -9,7 +9,20 @@ use std::hint::black_box;
 pub const STEP_BYTES: usize = 64 << 20;
 
 /// What a step allocated, and how far the device's free memory fell meanwhile.
-pub type Measured = Result<(usize, Option<usize>), String>;
+pub type Measured = Result<(usize, Option<usize>), Refusal>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Refusal {
+    /// This driver or device has no such call, which says nothing about interception.
+    #[error("{0}")]
+    Unsupported(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+pub fn map_pages() -> Result<memmap2::MmapMut, Refusal> {
+    memmap2::MmapMut::map_anon(STEP_BYTES).map_err(|error| Refusal::Failed(error.to_string()))
+}
 
 impl Report {
     /// Runs `step` inside a range that is named after it.
@@ -25,12 +38,18 @@ impl Report {
             measured
         };
         let (bytes, driver_bytes) = measured.clone().unwrap_or_default();
+        let (skipped, problem) = match measured {
+            Ok(_) => (None, None),
+            Err(Refusal::Unsupported(why)) => (Some(why), None),
+            Err(Refusal::Failed(why)) => (None, Some(format!("the call gave {why}"))),
+        };
         self.checks.push(Check {
             name: name.into(),
             layer: layer.name().into(),
             bytes: bytes as u64,
             driver_bytes: driver_bytes.map(|bytes| bytes as u64),
-            skipped: measured.err(),
+            skipped,
+            problem,
             ..Check::default()
         });
     }
@@ -41,9 +60,7 @@ pub fn run() -> Report {
     report.step("malloc", Layer::Heap, || {
         Ok((black_box(Vec::<u8>::with_capacity(STEP_BYTES)).capacity(), None))
     });
-    report.step("mmap", Layer::Mmap, || {
-        Ok((memmap2::MmapMut::map_anon(STEP_BYTES).map_err(|error| error.to_string())?.len(), None))
-    });
+    report.step("mmap", Layer::Mmap, || Ok((map_pages()?.len(), None)));
     match driver_steps::open_gpu() {
         Ok(name) => {
             report.gpu = Some(name);

@@ -2,12 +2,14 @@
 
 use super::Report;
 use super::driver_steps::taking;
-use super::patient::STEP_BYTES;
+use super::patient::{Refusal, STEP_BYTES};
 use libloading::Library;
 use memhook_format::record::Layer;
 
 const LIBRARY_NAMES: [&str; 4] =
     ["libcudart.so", "libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0"];
+/// The driver is too old for this runtime or this call, or the device cannot do it.
+const UNSUPPORTED: [i32; 5] = [35, 36, 801, 803, 804];
 /// Each call that allocates, its third argument, the call that frees, and the layer.
 const STEPS: [(&str, usize, &str, Layer); 4] = [
     ("cudaMalloc", 0, "cudaFree", Layer::Driver),
@@ -28,10 +30,13 @@ pub fn run(report: &mut Report) {
     let call = |name: &str, [first, second, third]: [usize; 3]| unsafe {
         let function = library
             .get::<unsafe extern "C" fn(usize, usize, usize) -> i32>(name)
-            .map_err(|_| format!("no {name}"))?;
+            .map_err(|_| Refusal::Unsupported(format!("this runtime has no {name}")))?;
         match function(first, second, third) {
             0 => Ok(()),
-            status => Err(format!("CUDA error {status}")),
+            status if UNSUPPORTED.contains(&status) => {
+                Err(Refusal::Unsupported(format!("CUDA error {status}")))
+            }
+            status => Err(Refusal::Failed(format!("CUDA error {status}"))),
         }
     };
     // The first call sets the runtime up, which takes memory too.

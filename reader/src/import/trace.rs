@@ -20,9 +20,7 @@ impl Definition {
     fn record(&self) -> Record<&[u8]> {
         match *self {
             Self::Code { ref file, ref function } => Record::PythonCode { file, function },
-            Self::Frame { parent, code, line } => {
-                Record::PythonFrame { parent, code, line, is_entry: 0 }
-            }
+            Self::Frame { parent, code, line } => Record::ImportedFrame { parent, code, line },
             Self::Operator { parent, ref name } => Record::OperatorName { parent, name },
         }
     }
@@ -62,10 +60,10 @@ impl Trace {
     fn define(&mut self, definition: Definition) -> u64 {
         *self.ids.entry(definition).or_insert_with_key(|definition| {
             self.definitions.push(definition.clone());
-            // Functions are counted from 0, and stack nodes from 1.
+            // Functions and stacks are counted apart.
             if let Definition::Code { .. } = definition {
                 self.code_count += 1;
-                self.code_count - 1
+                self.code_count
             } else {
                 self.definitions.len() as u64 - self.code_count
             }

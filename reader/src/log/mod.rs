@@ -1,11 +1,13 @@
 //! One file: its frames, and its records in causal order.
 
+mod account;
 mod copy;
 mod index;
 mod records;
 mod storage;
 mod writer;
 
+pub use account::LocalAccount;
 pub use index::LogIndex;
 pub use records::{Pumped, RecordStream};
 pub use storage::Storage;

@@ -10,7 +10,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-pub fn merge(path: &Path, name: &str, figures: Object) -> Result<()> {
+pub fn merge(path: &Path, name: &str, mut figures: Object) -> Result<()> {
     let cannot = || format!("{}: cannot save here; give --save another file", path.display());
     let damaged = |cause| {
         anyhow!(
@@ -42,7 +42,11 @@ pub fn merge(path: &Path, name: &str, figures: Object) -> Result<()> {
         _ => json::parse_exact(&old_bytes).map_err(|error| damaged(error.to_string()))?,
     };
     match models.entry(name).or_insert(Value::Null) {
-        Value::Object(entry) => entry.extend(figures),
+        Value::Object(entry) => {
+            // What is unknown now, as with no network, may have been known before.
+            figures.retain(|key, figure| !figure.is_null() || !entry.contains_key(key));
+            entry.extend(figures)
+        }
         entry @ Value::Null => *entry = figures.into(),
         _ => return Err(damaged(format!("its entry for {name} is not a JSON object"))),
     }

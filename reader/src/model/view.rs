@@ -81,7 +81,7 @@ impl View<'_> {
             json!({
                 "budget_bytes": self.budget_bytes,
                 "max_context": number(fit.context_tokens),
-                "is_at_model_limit": fit.is_at_model_limit,
+                "at_model_limit": fit.is_at_model_limit,
                 "max_batch": number(fit.batch),
             })
         });

@@ -193,7 +193,10 @@ impl<'a> Namer<'a> {
             }
             Key::Thread => {
                 let thread = &origins.threads[origin.thread as usize];
-                format!("{} (tid {})", thread.name, thread.tid)
+                match thread.tid {
+                    0 => "(no thread recorded)".into(),
+                    tid => format!("{} (tid {tid})", thread.name),
+                }
             }
             Key::Api => origins.names.get(origin.api).clone(),
             Key::Size => origin.block_bytes.to_string(),

@@ -134,8 +134,13 @@ impl<'a> Reader<'a> {
         let mut modules = frames.iter().filter_map(|frame| {
             if let RawFrame::Native { placed, .. } = frame { Some(placed) } else { None }
         });
-        match modules.find(|placed| !placed.is_conduit).map(|placed| placed.module.file_name()) {
+        match modules
+            .clone()
+            .find(|placed| !placed.is_conduit)
+            .map(|placed| placed.module.file_name())
+        {
             _ if stack == 0 => NO_STACK,
+            None if modules.next().is_none() => "(no native frames)",
             None => "(start-up and exit)",
             Some("") => "(generated code)",
             Some(file_name) => libraries::product(file_name).unwrap_or(file_name),

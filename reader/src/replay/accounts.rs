@@ -1,6 +1,6 @@
 //! The accounts of a whole run: one for each host, device and layer.
 
-use super::LocalAccount;
+use crate::log::LocalAccount;
 use crate::run::{Process, Run};
 use memhook_format::note::Note;
 use memhook_format::record::{Layer, Place};

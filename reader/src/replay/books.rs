@@ -1,7 +1,8 @@
 //! One process's running totals. Every change is written through here.
 
-use super::change::{Change, Event, Gauge, Kind, LocalAccount};
+use super::change::{Change, Event, Gauge, Kind};
 use crate::FastMap;
+use crate::log::LocalAccount;
 use memhook_format::chunk::Malformed;
 
 /// No machine has more, and sums of such totals cannot overflow.

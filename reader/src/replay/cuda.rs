@@ -1,10 +1,11 @@
 //! CUDA's blocks, and the rules by which each kind ends.
 
 use super::books::{Books, Charge};
-use super::change::{Gauge, Kind, LocalAccount};
+use super::change::{Gauge, Kind};
 use super::lanes::Site;
 use super::pools::Pools;
 use crate::FastMap;
+use crate::log::LocalAccount;
 use memhook_format::chunk::Malformed;
 use memhook_format::record::{CudaMemory, KeySpace, Layer, Place};
 use std::collections::BTreeMap;

@@ -1,7 +1,8 @@
 //! Failed allocations, and whether the caller got over each.
 
 use super::books::Books;
-use super::change::{Gauge, LocalAccount};
+use super::change::Gauge;
+use crate::log::LocalAccount;
 use memhook_format::record::Layer;
 
 /// Beyond twice this, the failures between the first and the latest so many are only counted.

@@ -1,8 +1,9 @@
 //! The live heap blocks. There may be many millions, so each takes 16 bytes.
 
 use super::books::{Books, Charge};
-use super::change::{Kind, LocalAccount};
+use super::change::Kind;
 use crate::FastMap;
+use crate::log::LocalAccount;
 use memhook_format::chunk::Malformed;
 use memhook_format::record::Layer;
 

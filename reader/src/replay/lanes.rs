@@ -1,28 +1,64 @@
 //! What a lane has defined so far, and the origin that it gives an allocation.
 
-use super::LocalAccount;
 use super::mappings::MappingKind;
 use super::origins::{Binary, Detail, Origin, Origins, PythonCode, StackNode};
 use super::threads::Threads;
+use crate::log::LocalAccount;
 use memhook_format::chunk::Malformed;
+use memhook_format::record::CUT_FRAME;
 use memhook_format::text;
 use std::collections::BTreeMap;
 
+/// The stack node at each depth, outermost first.
+#[derive(Default)]
+struct Path {
+    nodes: Vec<u32>,
+    innermost: u32,
+}
+
+impl Path {
+    #[inline(always)]
+    fn change(&mut self, dropped: u64, node_under: impl FnOnce(u32) -> u32) -> Option<u32> {
+        self.nodes.truncate(self.nodes.len().checked_sub(dropped as usize)?);
+        self.innermost = node_under(self.nodes.last().copied().unwrap_or(0));
+        self.nodes.push(self.innermost);
+        Some(self.innermost)
+    }
+}
+
+/// A stack that records refer to by number, and what it stood for at its last use.
 #[derive(Clone, Copy, Default)]
-struct Node {
-    stack: u32,
-    /// The origin that this stack last had, or 0.
-    origin: u32,
+struct Numbered {
+    node: u32,
+    python: u32,
+    joined: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Module {
+    start: u64,
+    end: u64,
+    bias: u64,
+    binary: u16,
+}
+
+impl Module {
+    fn returns_to(&self, address: u64) -> bool {
+        self.start < address && address <= self.end
+    }
 }
 
 pub struct Lane {
     pub thread: u32,
     /// What the last `RemapFrom` took away.
     pub remapping: Option<MappingKind>,
-    nodes: Vec<Node>,
+    native: Path,
+    python: Path,
+    numbered: Vec<Numbered>,
     codes: Vec<u32>,
-    /// By start: the end, the bias and the binary.
-    modules: BTreeMap<u64, (u64, u64, u16)>,
+    /// By start.
+    modules: BTreeMap<u64, Module>,
+    last_module: Module,
 }
 
 impl Default for Lane {
@@ -30,21 +66,49 @@ impl Default for Lane {
         Self {
             thread: 0,
             remapping: None,
-            nodes: vec![Node::default()],
+            native: Path::default(),
+            python: Path::default(),
+            numbered: vec![Numbered::default()],
             codes: Vec::new(),
             modules: BTreeMap::new(),
+            last_module: Module::default(),
         }
     }
 }
 
 impl Lane {
-    /// The process-wide id of one of this lane's nodes.
-    pub fn stack(&self, node: u64) -> Result<u32, Malformed> {
-        self.nodes.get(node as usize).map(|node| node.stack).ok_or(Malformed)
+    /// The process-wide id of a numbered stack, joined with the present Python path.
+    #[inline(always)]
+    pub fn stack(&mut self, origins: &mut Origins, number: u64) -> Result<u32, Malformed> {
+        let numbered = self.numbered.get_mut(number as usize).ok_or(Malformed)?;
+        let python = self.python.innermost;
+        if python == 0 || number == 0 {
+            return Ok(numbered.node);
+        }
+        if std::mem::replace(&mut numbered.python, python) != python {
+            numbered.joined = origins.stack(StackNode::Joined { native: numbered.node, python });
+        }
+        Ok(numbered.joined)
     }
 
-    pub fn define(&mut self, origins: &mut Origins, node: StackNode) {
-        self.nodes.push(Node { stack: origins.stacks.push(node), origin: 0 });
+    fn number(&mut self, node: u32) {
+        self.numbered.push(Numbered { node, ..Numbered::default() });
+    }
+
+    /// Numbers a stack that is the stack `parent` with one more node.
+    pub fn number_under(
+        &mut self,
+        origins: &mut Origins,
+        parent: u64,
+        node_under: impl FnOnce(u32) -> StackNode,
+    ) -> Result<(), Malformed> {
+        let parent = self.numbered.get(parent as usize).ok_or(Malformed)?.node;
+        self.number(origins.stack(node_under(parent)));
+        Ok(())
+    }
+
+    pub fn forget_numbers(&mut self) {
+        self.numbered.truncate(1);
     }
 
     pub fn define_module(
@@ -53,26 +117,57 @@ impl Lane {
         [start, end, bias]: [u64; 3],
         binary: Binary,
     ) {
-        self.modules
-            .retain(|&other_start, &mut (other_end, ..)| other_end <= start || end <= other_start);
-        self.modules
-            .insert(start, (end, bias, origins.binaries.id(binary).try_into().unwrap_or(0)));
+        self.modules.retain(|_, other| other.end <= start || end <= other.start);
+        let binary = origins.binaries.id(binary).try_into().unwrap_or(0);
+        self.last_module = Module { start, end, bias, binary };
+        self.modules.insert(start, self.last_module);
     }
 
-    pub fn define_native(
+    #[inline(always)]
+    pub fn enter_native(
         &mut self,
         origins: &mut Origins,
-        parent: u64,
+        dropped: u64,
         address: u64,
+        is_innermost: bool,
     ) -> Result<(), Malformed> {
-        let (module, offset) = match self.modules.range(..address).next_back() {
-            Some((_, &(end, bias, binary))) if address <= end => {
-                (binary, address.wrapping_sub(bias))
-            }
-            _ => (0, address),
-        };
-        self.define(origins, StackNode::Native { parent: self.stack(parent)?, module, offset });
+        if !self.last_module.returns_to(address) {
+            let below = self.modules.range(..address).next_back().map(|(_, &module)| module);
+            self.last_module =
+                below.filter(|module| module.returns_to(address)).unwrap_or_default();
+        }
+        let (module, offset) =
+            (self.last_module.binary, address.wrapping_sub(self.last_module.bias));
+        let node = self.native.change(dropped, |parent| match address {
+            CUT_FRAME => origins.stack(StackNode::Cut),
+            _ => origins.stack(StackNode::Native { parent, module, offset }),
+        });
+        let node = node.ok_or(Malformed)?;
+        if is_innermost {
+            self.number(node);
+        }
         Ok(())
+    }
+
+    #[inline(always)]
+    pub fn enter_python(
+        &mut self,
+        origins: &mut Origins,
+        dropped: u64,
+        [code, line]: [u64; 2],
+        is_entry: bool,
+    ) -> Result<(), Malformed> {
+        let code = (code != CUT_FRAME).then(|| self.code(code)).transpose()?;
+        let node = self.python.change(dropped, |parent| {
+            let frame = |code| StackNode::Python { parent, code, line: line as u32, is_entry };
+            origins.stack(code.map_or(StackNode::Cut, frame))
+        });
+        node.map(drop).ok_or(Malformed)
+    }
+
+    pub fn leave_python(&mut self) {
+        self.python.nodes.clear();
+        self.python.innermost = 0;
     }
 
     pub fn define_code(&mut self, origins: &mut Origins, file: &[u8], function: &[u8]) {
@@ -84,8 +179,9 @@ impl Lane {
         );
     }
 
-    pub fn code(&self, code: u64) -> Result<u32, Malformed> {
-        self.codes.get(code as usize).copied().ok_or(Malformed)
+    #[inline(always)]
+    pub fn code(&self, number: u64) -> Result<u32, Malformed> {
+        self.codes.get((number as usize).wrapping_sub(1)).copied().ok_or(Malformed)
     }
 }
 
@@ -95,36 +191,30 @@ pub struct Site<'a> {
     pub threads: &'a Threads,
     pub origins: &'a mut Origins,
     pub detail: Detail,
-    pub node: u64,
+    pub stack_number: u64,
     pub api: u32,
 }
 
 impl Site<'_> {
     #[inline(always)]
     pub fn origin(&mut self, account: LocalAccount, block_bytes: u64) -> Result<u32, Malformed> {
-        let (thread, detail, origins) = (self.lane.thread, self.detail, &mut self.origins.origins);
-        let node = self.lane.nodes.get_mut(self.node as usize).ok_or(Malformed)?;
+        let (thread, detail) = (self.lane.thread, self.detail);
+        let stack = self.lane.stack(self.origins, self.stack_number)?;
         if detail.sizes {
-            return Ok(origins.id(Origin { account, block_bytes, ..Origin::default() }));
+            let origin = Origin { account, block_bytes, ..Origin::default() };
+            return Ok(self.origins.origins.id(origin));
         }
         let (range, is_range_inherited) =
             if detail.ranges { self.threads.range(thread) } else { (0, false) };
-        let origin = Origin {
+        Ok(self.origins.origin(Origin {
             account,
             api: self.api,
-            stack: node.stack,
+            stack,
             lineage: self.threads.lineage(thread),
             thread: if detail.threads { thread } else { 0 },
             range,
             is_range_inherited,
             block_bytes: 0,
-        };
-        // Most stacks only ever have one origin, which then needs no lookup.
-        if node.origin == 0 {
-            node.origin = origins.push(origin);
-        } else if *origins.get(node.origin) != origin {
-            node.origin = origins.id(origin);
-        }
-        Ok(node.origin)
+        }))
     }
 }

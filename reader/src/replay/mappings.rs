@@ -1,9 +1,10 @@
 //! The program's own mappings, which can be cut, replaced and opened piece by piece.
 
 use super::books::{Books, Charge};
-use super::change::{Kind, LocalAccount};
+use super::change::Kind;
 use super::lanes::Site;
 use crate::FastMap;
+use crate::log::LocalAccount;
 use memhook_format::chunk::Malformed;
 use memhook_format::record::Layer;
 use std::collections::BTreeMap;

@@ -18,7 +18,7 @@ mod threads;
 mod workers;
 
 pub use accounts::{Account, Accounts};
-pub use change::{Change, Event, Gauge, Kind, LocalAccount};
+pub use change::{Change, Event, Gauge, Kind};
 pub use failures::Failure;
 pub use origins::{Binary, Detail, Interner, Origin, Origins, StackNode};
 
@@ -29,8 +29,6 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use workers::{Filled, Workers};
 
-/// Over 30 years. Later times are clamped, so that arithmetic on them cannot overflow.
-pub const MAX_TIME_NS: u64 = 1 << 60;
 /// How many processes are decoded before their turn comes.
 const STARTED_AHEAD: usize = 16;
 

@@ -1,6 +1,6 @@
 //! Who allocated: one process's stacks, threads, ranges and calls, by id.
 
-use super::LocalAccount;
+use crate::log::LocalAccount;
 use foldhash::fast::RandomState;
 use std::hash::{BuildHasher, Hash};
 
@@ -39,7 +39,7 @@ impl<T: Eq + Hash> Interner<T> {
 
     /// Gives a new id without looking: for the millions of values that are known to be new.
     #[inline(always)]
-    pub fn push(&mut self, value: T) -> u32 {
+    fn push(&mut self, value: T) -> u32 {
         self.values.push(value);
         self.values.len() as u32 - 1
     }
@@ -109,6 +109,20 @@ pub enum StackNode {
 
 const _: () = assert!(size_of::<StackNode>() == 16);
 
+impl StackNode {
+    /// The highest id that it names.
+    #[inline(always)]
+    fn newest_parent(self) -> u32 {
+        match self {
+            Self::Root | Self::Cut => 0,
+            Self::Native { parent, .. }
+            | Self::Python { parent, .. }
+            | Self::Operator { parent, .. } => parent,
+            Self::Joined { native, python } => native.max(python),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Binary {
     pub path: Vec<u8>,
@@ -152,9 +166,38 @@ pub struct Origins {
     /// Of calls, ranges and operators.
     pub names: Interner<String>,
     pub threads: Vec<ThreadName>,
+    /// By stack: the origin that it last had, or 0.
+    last_origins: Vec<u32>,
 }
 
 impl Origins {
+    /// A new stack is mostly a chain of new nodes. One that directly follows its parent is found
+    /// there, which keeps most nodes out of the hash table and its cache misses.
+    #[inline(always)]
+    pub(super) fn stack(&mut self, node: StackNode) -> u32 {
+        let next = node.newest_parent() + 1;
+        match self.stacks.values.get(next as usize) {
+            None => self.stacks.push(node),
+            Some(found) if *found == node => next,
+            Some(_) => self.stacks.id(node),
+        }
+    }
+
+    /// Most stacks only ever have one origin, which then needs no lookup.
+    #[inline(always)]
+    pub(super) fn origin(&mut self, origin: Origin) -> u32 {
+        if self.last_origins.len() <= origin.stack as usize {
+            self.last_origins.resize(origin.stack as usize + 1024, 0);
+        }
+        let last = &mut self.last_origins[origin.stack as usize];
+        if *last == 0 {
+            *last = self.origins.push(origin);
+        } else if *self.origins.get(*last) != origin {
+            *last = self.origins.id(origin);
+        }
+        *last
+    }
+
     /// "outer > inner"
     pub fn range_path(&self, range: u32) -> String {
         let chain = std::iter::successors(Some(range), |&id| Some(self.ranges.get(id).parent))

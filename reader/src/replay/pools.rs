@@ -1,8 +1,9 @@
 //! The reserves of CUDA's pools. A destroyed pool keeps its own until its last block is freed.
 
 use super::books::Books;
-use super::change::{Gauge, LocalAccount};
+use super::change::Gauge;
 use crate::FastMap;
+use crate::log::LocalAccount;
 use memhook_format::record::{Layer, Place};
 
 #[derive(Default)]

@@ -1,7 +1,7 @@
 //! Replays one process: its records in, its changes out.
 
 use super::books::{Books, Charge};
-use super::change::{Change, LocalAccount};
+use super::change::Change;
 use super::cuda::{Allocation, Cuda, GraphNode};
 use super::failures::Failures;
 use super::heap::{HEAP, Heap};
@@ -10,13 +10,14 @@ use super::mappings::{MappingKind, Mappings};
 use super::origins::{Binary, Detail, Origins, StackNode};
 use super::tensors::Tensors;
 use super::threads::Threads;
-use super::{MAX_TIME_NS, Outcome, Request};
+use super::{Outcome, Request};
+use crate::log::LocalAccount;
 use crate::log::{Pumped, RecordStream};
-use crate::run::{Ended, Process};
+use crate::run::{Ended, MAX_TIME_NS, Process};
 use crate::units;
-use memhook_format::chunk::{CLOCK_STAMP_BASE, Malformed};
+use memhook_format::chunk::Malformed;
 use memhook_format::record::{CudaMemory, HeapApi, KeySpace, Place, Record, map_flags};
-use memhook_format::text;
+use memhook_format::{stamp, text};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Progress {
@@ -108,8 +109,8 @@ impl ProcessReplay {
         batch.clear();
         std::mem::swap(batch, &mut state.books.changes);
         let pumped = self.stream.pump(|lane, stamp, record| {
-            if stamp >= CLOCK_STAMP_BASE {
-                state.advance_clock(stamp - CLOCK_STAMP_BASE);
+            if let Some(elapsed_ns) = stamp::elapsed_ns(stamp) {
+                state.advance_clock(elapsed_ns);
             }
             if state.books.time_ns <= state.stop_ns {
                 state.apply(lane, record)?;
@@ -196,12 +197,16 @@ impl State {
                     threads: &self.threads,
                     origins: &mut self.origins,
                     detail: self.detail,
-                    node: stack,
+                    stack_number: stack,
                     api,
                 };
                 self.heap.allocate(&mut self.books, address, bytes, site.origin(HEAP, bytes)?)?;
             }
             Record::Time { elapsed_ns } => self.advance_clock(elapsed_ns),
+            Record::NativeFrame { dropped, address, is_innermost } => self.lanes[lane]
+                .enter_native(&mut self.origins, dropped, address, is_innermost != 0)?,
+            Record::PythonFrame { dropped, code, line, is_entry } => self.lanes[lane]
+                .enter_python(&mut self.origins, dropped, [code, line], is_entry != 0)?,
             record => self.apply_allocating(lane, record)?,
         }
         Ok(())
@@ -210,7 +215,7 @@ impl State {
     /// Records that have an origin.
     #[inline(never)]
     fn apply_allocating(&mut self, lane: usize, record: Record<Vec<u8>>) -> Result<(), Malformed> {
-        let (node, api) = match &record {
+        let (stack_number, api) = match &record {
             Record::Map { stack, .. } => (*stack, &b"mmap"[..]),
             Record::MadeAccessible { stack, .. } => (*stack, &b"mprotect"[..]),
             Record::RemapTo { stack, .. } => (*stack, &b"mremap"[..]),
@@ -229,7 +234,7 @@ impl State {
             threads: &self.threads,
             origins: &mut self.origins,
             detail: self.detail,
-            node,
+            stack_number,
             api,
         };
         match record {
@@ -294,7 +299,8 @@ impl State {
             }
             Record::ThreadName { handle, name } => threads.rename(origins, handle, &name),
             Record::ThreadCreated { serial, stack } => {
-                threads.created(origins, lane.thread, serial, lane.stack(stack)?)
+                let stack = lane.stack(origins, stack)?;
+                threads.created(origins, lane.thread, serial, stack)
             }
             Record::ThreadHandle { serial, handle } => threads.reuse_handle(serial, handle),
 
@@ -339,28 +345,18 @@ impl State {
             Record::Module { start, end, bias, build_id, path } => {
                 lane.define_module(origins, [start, end, bias], Binary { path, build_id })
             }
-            Record::NativeFrame { parent, address } => {
-                lane.define_native(origins, parent, address)?
-            }
             Record::PythonCode { file, function } => lane.define_code(origins, &file, &function),
-            Record::PythonFrame { parent, code, line, is_entry } => {
-                let (parent, code) = (lane.stack(parent)?, lane.code(code)?);
-                lane.define(
-                    origins,
-                    StackNode::Python { parent, code, line: line as u32, is_entry: is_entry != 0 },
-                );
-            }
-            Record::JoinedStack { native, python } => {
-                lane.define(
-                    origins,
-                    StackNode::Joined { native: lane.stack(native)?, python: lane.stack(python)? },
-                );
-            }
+            Record::LeavePython {} => lane.leave_python(),
+            Record::ForgetStacks {} => lane.forget_numbers(),
             Record::OperatorName { parent, name } => {
                 let name = origins.names.id(text::from_bytes(&name));
-                lane.define(origins, StackNode::Operator { parent: lane.stack(parent)?, name });
+                lane.number_under(origins, parent, |parent| StackNode::Operator { parent, name })?;
             }
-            Record::StackCut {} => lane.define(origins, StackNode::Cut),
+            Record::ImportedFrame { parent, code, line } => {
+                let (code, line) = (lane.code(code)?, line as u32);
+                let frame = |parent| StackNode::Python { parent, code, line, is_entry: false };
+                lane.number_under(origins, parent, frame)?;
+            }
 
             Record::RangePush { domain, name } if has_ranges => {
                 threads.open_range(origins, books, Some(lane.thread), domain, &name)

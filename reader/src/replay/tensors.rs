@@ -1,8 +1,9 @@
 //! The frameworks' live tensors.
 
 use super::books::{Books, Charge};
-use super::change::{Gauge, Kind, LocalAccount};
+use super::change::{Gauge, Kind};
 use crate::FastMap;
+use crate::log::LocalAccount;
 use memhook_format::chunk::Malformed;
 use memhook_format::record::{Layer, Place};
 

@@ -3,9 +3,9 @@
 use super::html::{Html, html};
 use super::scopes::Device;
 use crate::names::{Key, Namer};
+use crate::units::shortened;
 use crate::units::{self, bytes};
 use crate::views::rows::{self, Row};
-use crate::views::shortened;
 use crate::views::summary::{Entry, Summary};
 use memhook_format::record::Layer;
 

@@ -5,10 +5,10 @@ use super::html::{Html, html};
 use super::scopes::{Part, importance};
 use super::timeline::{failed_account, shown_failures};
 use crate::names::{Key, Namer, Of};
+use crate::units::shortened;
 use crate::units::{self, bytes};
 use crate::views::leaks::{self, Leak};
 use crate::views::rows::{self, Row};
-use crate::views::shortened;
 use crate::views::summary::{Summary, short_command};
 
 const MAX_GROWING_LINES: usize = 20;

@@ -1,6 +1,6 @@
 //! What the reader of the page can choose from: all processes, a rank, or one process.
 
-use crate::views::shortened;
+use crate::units::shortened;
 use crate::views::summary::{Entry, Summary, short_command};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

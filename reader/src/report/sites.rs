@@ -4,7 +4,8 @@ use super::history::Followed;
 use crate::FastMap;
 use crate::names::{Frame, Key, Label, Namer, Of};
 use crate::replay::{Interner, Replayed};
-use crate::views::{rows, shortened};
+use crate::units::shortened;
+use crate::views::rows;
 use memhook_format::text::printable;
 use serde_json::{Value, json};
 

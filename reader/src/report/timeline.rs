@@ -10,7 +10,7 @@ use crate::replay::{Account, Detail, Failure, replay};
 use crate::views::summary::Summary;
 use serde_json::{Value, json};
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 const MAX_BUCKETS: usize = 16_384;
 const MIN_BUCKETS: usize = 128;
@@ -166,24 +166,14 @@ fn sampled_json(summary: &Summary, account: &Account, axis: Axis) -> Vec<Value> 
         (!buckets.is_empty()).then(|| json!({"name": name, "buckets": buckets, "totals": totals}))
     };
     if !account.is_on_gpu() {
-        return series("resident (RSS)", resident(summary, account.host)).into_iter().collect();
+        let on_host = summary.sampled.hosts.iter().filter(|sampled| sampled.host == account.host);
+        let readings = on_host.flat_map(|it| &it.readings).map(|it| (it.time_ns, it.rss_bytes));
+        return series("resident (RSS)", readings.collect()).into_iter().collect();
     }
     let sampled = account.gpu.and_then(|gpu| summary.sampled.gpu(gpu));
     let readings = || sampled.iter().flat_map(|sampled| &sampled.readings);
-    let ours = series("these processes", readings().map(|it| (it.0, it.2)).collect());
+    let ours = series("these processes", readings().map(|it| (it.time_ns, it.own_bytes)).collect());
     ours.into_iter()
-        .chain(series("whole device", readings().map(|it| (it.0, it.1)).collect()))
+        .chain(series("whole device", readings().map(|it| (it.time_ns, it.used_bytes)).collect()))
         .collect()
-}
-
-fn resident(summary: &Summary, host: usize) -> Vec<(u64, Option<u64>)> {
-    let run = summary.run;
-    let chosen = summary.request.processes.iter().map(|&process| &run.processes[process]);
-    let pids: HashSet<_> = chosen.filter(|it| it.host == host).map(|it| it.info.pid).collect();
-    let on_host = run.samples.iter().filter(|samples| samples.info.host == run.hosts[host]);
-    let readings = on_host.flat_map(|samples| &samples.readings).map(|(time_ns, sample)| {
-        let chosen = sample.processes.iter().filter(|process| pids.contains(&process.pid));
-        (*time_ns, chosen.filter_map(|process| process.rss_bytes).reduce(u64::saturating_add))
-    });
-    readings.collect()
 }

@@ -2,9 +2,9 @@
 
 use super::{Ended, Process};
 use crate::log::RecordStream;
-use memhook_format::chunk::CLOCK_STAMP_BASE;
 use memhook_format::record::Record;
 use memhook_format::settings::JOB_VARIABLES;
+use memhook_format::stamp;
 use std::collections::{BTreeMap, HashMap};
 
 /// Keeps the newest run, or the one of `tree`, and counts the runs.
@@ -72,7 +72,7 @@ fn end_unix_ns(process: &Process) -> u64 {
             let elapsed_ns = if let Record::Time { elapsed_ns } = record {
                 elapsed_ns
             } else {
-                stamp.saturating_sub(CLOCK_STAMP_BASE)
+                stamp::elapsed_ns(stamp).unwrap_or(0)
             };
             last_ns = elapsed_ns.max(last_ns);
             Ok(true)
@@ -98,7 +98,7 @@ pub fn place_in_time(processes: &mut [Process]) {
         let (monotonic_ns, unix_ns) = firsts[&machine(process)];
         let start_ns =
             (unix_ns - run_unix_ns).saturating_add(process.info.start_monotonic_ns - monotonic_ns);
-        process.start_ns = start_ns.min(crate::replay::MAX_TIME_NS);
+        process.start_ns = start_ns.min(super::MAX_TIME_NS);
     }
     processes.sort_by_key(|process| (process.start_ns, process.info.pid));
 }

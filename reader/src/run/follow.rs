@@ -1,8 +1,8 @@
 //! Keeps a run up to date while its logs grow and further processes join it.
 
+use super::MAX_TIME_NS;
 use super::{Ended, Process, Run, devices, family, log_files};
 use crate::log::{LogIndex, Storage};
-use crate::replay::MAX_TIME_NS;
 use memhook_format::header::FILE_EXTENSION;
 use memhook_format::note::{Note, ProcessInfo};
 use std::collections::{BTreeMap, HashSet};

@@ -16,6 +16,9 @@ use anyhow::{Result, bail};
 use memhook_format::note::{Note, Sample, SamplerInfo};
 use std::path::Path;
 
+/// Over 30 years. Later times are clamped, so that arithmetic on them cannot overflow.
+pub const MAX_TIME_NS: u64 = 1 << 60;
+
 /// One sampler's readings, each with its time in the run.
 pub struct Samples {
     pub info: SamplerInfo,
@@ -39,6 +42,12 @@ pub struct Run {
 }
 
 impl Run {
+    /// The processes' logs, then the samplers'.
+    pub fn logs(&self) -> impl Iterator<Item = &LogIndex> {
+        let of_processes = self.processes.iter().map(|process| &*process.log);
+        of_processes.chain(self.samples.iter().map(|samples| &samples.log))
+    }
+
     /// Opens a file or a folder; with none, the newest run under the default folder.
     pub fn open(path: Option<&Path>) -> Result<Self> {
         let path = path.map_or_else(newest_run_folder, |path| Ok(path.into()))?;

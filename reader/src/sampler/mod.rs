@@ -3,6 +3,9 @@
 mod jetson;
 mod nvml;
 mod procfs;
+mod tally;
+
+pub use tally::Tally;
 
 pub use procfs::Watched;
 

@@ -78,9 +78,10 @@ pub fn find(run: &Run, request: &Request, replayed: &Replayed, namer: &mut Namer
     leaks
 }
 
-pub fn to_json(leaks: &[Leak]) -> Value {
+pub fn to_json(run: &Run, leaks: &[Leak]) -> Value {
     let row = |leak: &Leak| {
         let mut value = leak.row.to_json();
+        value["host"] = run.hosts[leak.account.host].clone().into();
         value["device"] = leak.account.device.clone().into();
         value["layer"] = leak.account.layer_name.clone().into();
         value["bytes_per_second"] = leak.bytes_per_second.into();

@@ -1,9 +1,11 @@
 //! Text and JSON. Whatever came from the profiled program passes `text::printable` or a JSON encoder.
 
 pub mod check;
+pub mod devices;
 pub mod diff;
 pub mod leaks;
 pub mod rows;
+pub mod snapshot;
 pub mod summary;
 pub mod table;
 pub mod timeline;
@@ -49,11 +51,4 @@ pub fn sparkline(levels: &[u64], highest: u64) -> String {
     let bar =
         |&level| BARS[(u128::from(level) * 8).div_ceil(highest.max(1).into()).min(8) as usize];
     levels.iter().map(bar).collect()
-}
-
-pub fn shortened(text: &str, max_characters: usize) -> String {
-    match text.char_indices().nth(max_characters) {
-        Some(_) => text.chars().take(max_characters - 1).chain(['…']).collect(),
-        None => text.into(),
-    }
 }

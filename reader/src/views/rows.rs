@@ -1,10 +1,10 @@
 //! Holdings grouped under their names.
 
-use super::shortened;
 use crate::analysis::Held;
 use crate::names::{Key, Label, Namer, Of};
 use crate::replay::Origins;
 use crate::units;
+use crate::units::shortened;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 

@@ -49,11 +49,12 @@ impl<'a, 'run> Timeline<'a, 'run> {
     ) -> io::Result<Self> {
         let account = &replayed.accounts.list[options.account];
         if options.is_json {
-            let (device, layer) =
-                (serde_json::json!(account.device), serde_json::json!(account.layer_name));
+            let [host, device, layer] =
+                [&run.hosts[account.host], &account.device, &account.layer_name]
+                    .map(|text| serde_json::json!(text));
             write!(
                 out,
-                r#"{{"schema": {JSON_SCHEMA}, "device": {device}, "layer": {layer}, "rows": ["#
+                r#"{{"schema": {JSON_SCHEMA}, "host": {host}, "device": {device}, "layer": {layer}, "rows": ["#
             )?;
         } else {
             writeln!(

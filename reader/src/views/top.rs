@@ -6,6 +6,7 @@ use super::{JSON_SCHEMA, Style};
 use crate::analysis::RangeFigures;
 use crate::names::{Key, Namer};
 use crate::replay::Account;
+use crate::run::Run;
 use crate::units;
 use memhook_format::text::printable;
 use serde_json::{Value, json};
@@ -44,7 +45,7 @@ impl Top {
         self.ranges = ranges;
     }
 
-    pub fn to_json(&self) -> Value {
+    pub fn to_json(&self, run: &Run) -> Value {
         let row_json = |row: &Row| {
             let mut value = row.to_json();
             if let Some(range) = self.ranges.get(&row.label.name) {
@@ -56,6 +57,7 @@ impl Top {
         };
         json!({
             "schema": JSON_SCHEMA,
+            "host": run.hosts[self.account.host],
             "device": self.account.device,
             "layer": self.account.layer_name,
             "time_ns": self.time_ns,
@@ -136,5 +138,5 @@ fn write_stack(out: &mut dyn Write, row: &Row, total_bytes: u64) -> io::Result<(
     row.label
         .name
         .split(';')
-        .try_for_each(|frame| writeln!(out, "    {}", printable(&super::shortened(frame, 200))))
+        .try_for_each(|frame| writeln!(out, "    {}", printable(&units::shortened(frame, 200))))
 }

@@ -8,8 +8,8 @@ use crate::replay::{Account, Change, Event, Interner, Observer, Replay, Replayed
 use crate::run::{Ended, Follower, Run};
 use crate::selection::AccountFilter;
 use crate::units;
+use crate::units::shortened;
 use crate::views::rows::Row;
-use crate::views::shortened;
 use crate::views::summary::{featured_account, short_command};
 use memhook_format::header::Field;
 use std::cmp::Reverse;

@@ -1,7 +1,7 @@
 use memhook_format::frame::{FrameHeader, FrameKind};
 use memhook_format::header::Ending;
 use memhook_format::note::Note;
-use memhook_reader::log::LogWriter;
+use memhook_reader::testing::LogWriter;
 
 /// A log whose checksums vouch for any bytes.
 pub fn with_chunk(kind: FrameKind, payload: &[u8]) -> Vec<u8> {

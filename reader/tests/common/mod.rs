@@ -1,9 +1,9 @@
 //! Reads logs from memory, as `summary` does. The fuzzer uses this too.
 
-use memhook_reader::analysis::{Holdings, Moment, Splits, Totals};
-use memhook_reader::log::{LogIndex, Storage};
-use memhook_reader::replay::{Detail, Replayed, Request, replay};
-use memhook_reader::run::Run;
+use memhook_reader::testing::Run;
+use memhook_reader::testing::{Detail, Replayed, Request, replay};
+use memhook_reader::testing::{Holdings, Moment, Splits, Totals};
+use memhook_reader::testing::{LogIndex, Storage};
 
 pub struct Reading {
     pub replayed: Replayed,

@@ -7,7 +7,7 @@ use super::driver::{self, Query};
 use super::handle_map::HandleMap;
 use super::{CudaCall, OUT_OF_MEMORY, SUCCESS};
 use crate::recorder::lane::Timing;
-use crate::recorder::{self, Scope};
+use crate::recorder::{self, Notice, Scope};
 use crate::stacks;
 use memhook_format::record::{Layer, Place, Record};
 use std::sync::atomic::Ordering::Relaxed;
@@ -131,12 +131,9 @@ fn memory_nodes(graph: usize) -> Option<Vec<MemoryNode>> {
 
 fn define(executable: usize, graph: usize) {
     let Some(nodes) = driver::outside_capture_rules(|| memory_nodes(graph)) else {
-        if let Some(recorder) = recorder::current::get() {
-            recorder.notice(
-                "a CUDA graph's nodes could not be read: what it allocates is not shown".into(),
-            );
-        }
-        return;
+        static UNREAD: Notice =
+            Notice::new("a CUDA graph's nodes could not be read: what it allocates is not shown");
+        return UNREAD.give();
     };
     let Some(largest) = nodes.iter().max_by_key(|node| node.bytes) else { return };
     let total_bytes = nodes.iter().map(|node| node.bytes).sum::<u64>();
@@ -155,6 +152,8 @@ fn define(executable: usize, graph: usize) {
 pub fn instantiate(call: &CudaCall) -> usize {
     let forwarded = call.forward();
     if let Some(executable) = call.output(forwarded) {
+        // A graph that ended with its context may have had this handle.
+        WITH_MEMORY.remove(executable as usize);
         define(executable as usize, call.argument(1));
     }
     forwarded.status

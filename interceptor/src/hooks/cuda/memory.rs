@@ -3,7 +3,7 @@
 use super::{CudaCall, Forwarded, OUT_OF_MEMORY, contexts, driver};
 use crate::raw::memory;
 use crate::recorder::lane::Timing;
-use crate::recorder::{self, Scope};
+use crate::recorder::{self, Notice, Scope};
 use crate::stacks;
 use memhook_format::record::{CudaMemory, KeySpace, Layer, Place, Record};
 
@@ -25,6 +25,15 @@ impl Block {
     pub fn new(memory: CudaMemory, bytes: usize, place: Place) -> Self {
         Self { memory, bytes, place, context: 0, pool: 0 }
     }
+
+    /// It counts for nothing, but is tracked as `imported` memory is, so that its free matches.
+    pub fn on_unknown_device(imported: CudaMemory) -> Self {
+        static UNKNOWN: Notice = Notice::new(
+            "CUDA did not say which device some memory is on: that memory is not shown",
+        );
+        UNKNOWN.give();
+        Self::new(imported, 0, Place::Host)
+    }
 }
 
 /// Records the outcome of a call that allocates. `describe` runs only if there is one to record.
@@ -40,10 +49,8 @@ pub fn record(
     if key.is_none() && !has_failed {
         return forwarded.status;
     }
-    // Memory on an unknown device is still tracked, so that its free matches.
-    let unknown = Block::new(CudaMemory::ImportedPointer, 0, Place::Host);
-    let Some(Block { memory, bytes, place, context, pool }) = describe().or(key.map(|_| unknown))
-    else {
+    let unknown = || key.map(|_| Block::on_unknown_device(CudaMemory::ImportedPointer));
+    let Some(Block { memory, bytes, place, context, pool }) = describe().or_else(unknown) else {
         return forwarded.status;
     };
     driver::announce(place);

@@ -3,7 +3,7 @@
 use super::memory::{self, Block};
 use super::{CudaCall, driver};
 use crate::recorder::write;
-use memhook_format::record::{CudaMemory, KeySpace, Place, Record};
+use memhook_format::record::{CudaMemory, KeySpace, Record};
 use std::hash::BuildHasher;
 
 /// `CUarrayMapInfo`
@@ -23,9 +23,10 @@ pub fn create(call: &CudaCall) -> usize {
     let forwarded = call.forward();
     memory::record(call, forwarded, call.output(forwarded), || {
         // SAFETY: the driver has read the properties.
-        let place = driver::place_of(unsafe { call.behind(2, 8) });
-        let memory = if place.is_some() { CudaMemory::Handle } else { CudaMemory::ImportedHandle };
-        Some(Block::new(memory, call.argument(1), place.unwrap_or(Place::Host)))
+        Some(match driver::place_of(unsafe { call.behind(2, 8) }) {
+            Some(place) => Block::new(CudaMemory::Handle, call.argument(1), place),
+            None => Block::on_unknown_device(CudaMemory::ImportedHandle),
+        })
     })
 }
 

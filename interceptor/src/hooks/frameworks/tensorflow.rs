@@ -10,7 +10,8 @@ use crate::recorder::lane::Timing;
 use crate::recorder::{self, Scope};
 use crate::stacks;
 use memhook_format::record::{Layer, MAX_TEXT_BYTES, Place, Record};
-use std::sync::atomic::AtomicBool;
+use std::ffi::CStr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const LAYER: u64 = Layer::Tensorflow as u64;
 /// TensorFlow's other users of the aligned functions ask for less.
@@ -36,9 +37,29 @@ pub(super) static FRAMEWORK: Framework = Framework {
     is_checked: AtomicBool::new(false),
 };
 
-static ANNOTATION: Routes =
-    Routes::new(c"_ZN3tsl8profiler27ScopedMemoryDebugAnnotation27ThreadMemoryDebugAnnotationEv");
-static BLOCK_SIZE: Routes = Routes::new(c"_ZNK3tsl12BFCAllocator13AllocatedSizeEPKv");
+/// A function that some releases lack. Each search for one takes the loader's lock.
+struct Helper {
+    routes: Routes,
+    is_missing: AtomicBool,
+}
+
+impl Helper {
+    const fn new(symbol: &'static CStr) -> Self {
+        Self { routes: Routes::new(symbol), is_missing: AtomicBool::new(false) }
+    }
+
+    fn for_caller(&self, caller: usize) -> Option<usize> {
+        (!self.is_missing.load(Relaxed)).then_some(())?;
+        self.routes.for_caller(caller).or_else(|| {
+            self.is_missing.store(true, Relaxed);
+            None
+        })
+    }
+}
+
+static ANNOTATION: Helper =
+    Helper::new(c"_ZN3tsl8profiler27ScopedMemoryDebugAnnotation27ThreadMemoryDebugAnnotationEv");
+static BLOCK_SIZE: Helper = Helper::new(c"_ZNK3tsl12BFCAllocator13AllocatedSizeEPKv");
 
 /// The name of the node that this thread is running.
 fn node_name<'a>(caller: usize) -> Option<&'a [u8]> {

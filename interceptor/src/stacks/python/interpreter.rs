@@ -2,6 +2,7 @@
 //! in a C call, so this needs neither the GIL nor a tracing hook.
 
 use super::layout::{self, Frames, Layout};
+use super::locations::Cursor;
 use crate::raw::call::invoke;
 use crate::raw::elf::Module;
 use crate::raw::memory::{self, read};
@@ -43,28 +44,37 @@ pub fn death_count() -> u64 {
 }
 
 /// A frame as it stands, cheap to read and to compare.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub struct RawFrame {
-    /// The code object's address, or 0 in a frame that only marks an entry; then `IS_ENTRY`.
+    pub address: usize,
+    pub previous: usize,
     code: usize,
-    /// Where it is in that code, above whether a generator owns it.
+    /// Where it is in that code, under the two bytes of `Layout::frame_flags`.
     pub position: u64,
 }
 
-const IS_ENTRY: usize = 1;
+const FLAGS_SHIFT: u32 = 48;
 /// From 3.14 a frame's reference to its code has tag bits.
 const CODE_TAGS: usize = 3;
 
 impl RawFrame {
-    /// Whether C entered the interpreter here.
-    pub fn is_entry(self) -> bool {
-        self.code & IS_ENTRY != 0
+    #[inline(always)]
+    pub fn differs(&self, other: &Self) -> bool {
+        (self.previous ^ other.previous | self.code ^ other.code) as u64
+            | self.position ^ other.position
+            != 0
     }
 
-    /// The code object's address, under the count of deaths there.
-    pub fn code_identity(self) -> Option<u64> {
-        let code = code_address(self);
-        (code != 0).then(|| code as u64 | u64::from(deaths_at(code).load(Relaxed)) << 48)
+    fn code_address(&self) -> usize {
+        self.code & !CODE_TAGS
+    }
+
+    fn instruction(&self) -> usize {
+        (self.position & ((1 << FLAGS_SHIFT) - 1)) as usize
+    }
+
+    fn owner(&self) -> u8 {
+        self.position.to_le_bytes()[7]
     }
 }
 
@@ -139,62 +149,60 @@ impl Interpreter {
         INTERPRETER.store(Box::into_raw(Box::new(self)), Release);
     }
 
-    /// Replaces `frames` by up to `limit` of this thread's, newest first. Tells whether those are all.
+    /// The address of this thread's innermost frame, or 0.
     #[inline(always)]
-    pub fn read_frames(&self, limit: usize, frames: &mut Vec<RawFrame>) -> bool {
-        let Layout { current_frame, frame_previous, frame_code, .. } = self.layout;
-        frames.clear();
+    pub fn newest_frame(&self) -> usize {
+        let (first_offset, second_offset) = self.layout.current_frame;
         // SAFETY: the layout is this version's. Only finalisation frees another thread's state.
         unsafe {
             let state = invoke(self.this_thread_state, []);
             if state == 0 || invoke(self.is_finalizing, []) as i32 != 0 {
-                return true;
+                return 0;
             }
-            let mut frame: usize = read(state + current_frame.0);
-            if let (Some(offset), 1..) = (current_frame.1, frame) {
-                frame = read(frame + offset);
+            match (read(state + first_offset), second_offset) {
+                (holder @ 1.., Some(offset)) => read(holder + offset),
+                (frame, _) => frame,
             }
-            let code_of = |frame: usize| read::<usize>(frame + frame_code) & !CODE_TAGS;
-            // A loop for each layout, so that none decides anything per frame.
-            macro_rules! read_each {
-                ($raw_frame:expr) => {
-                    while frame != 0 && frames.len() < limit {
-                        frames.push($raw_frame);
-                        frame = read(frame + frame_previous);
-                    }
-                };
-            }
-            let inline = |frame: usize, owner: u8, instruction: usize| {
-                read::<u64>(frame + instruction) | u64::from(owner == layout::OWNED_BY_GENERATOR)
-            };
-            match self.layout.frames {
-                Frames::Objects { last_instruction, .. } => read_each!(RawFrame {
-                    code: code_of(frame) | IS_ENTRY,
-                    position: u64::from(read::<u32>(frame + last_instruction)) << 1,
-                }),
-                Frames::Inline { owner, instruction, is_entry: Some(flag), .. } => {
-                    read_each!(RawFrame {
-                        code: code_of(frame) | usize::from(read::<u8>(frame + flag)) & IS_ENTRY,
-                        position: inline(frame, read(frame + owner), instruction),
-                    })
-                }
-                Frames::Inline { owner, instruction, .. } => {
-                    read_each!(match read(frame + owner) {
-                        layout::OWNED_BY_INTERPRETER.. => RawFrame { code: IS_ENTRY, position: 0 },
-                        owner => RawFrame {
-                            code: code_of(frame),
-                            position: inline(frame, owner, instruction)
-                        },
-                    })
-                }
-            }
-            frame == 0
         }
     }
 
-    /// The line that a frame from `read_frames` is on; `None` for a shim, or one half built or torn down.
-    pub fn line(&self, frame: RawFrame) -> Option<u32> {
-        let code = code_address(frame);
+    /// # Safety
+    /// `address` must be that of a frame on this thread's stack.
+    #[inline(always)]
+    pub unsafe fn read_frame(&self, address: usize) -> RawFrame {
+        let Layout { frame_previous, frame_code, frame_position, frame_flags, .. } = self.layout;
+        // SAFETY: the caller's promise, and the layout is this version's.
+        unsafe {
+            let flags = read::<u16>(address + frame_flags.0) & frame_flags.1;
+            let position = read::<u64>(address + frame_position.0) & frame_position.1;
+            RawFrame {
+                address,
+                previous: read(address + frame_previous),
+                code: read(address + frame_code),
+                position: position | u64::from(flags) << FLAGS_SHIFT,
+            }
+        }
+    }
+
+    /// Whether C entered the interpreter at this frame.
+    #[inline(always)]
+    pub fn is_entry(&self, frame: &RawFrame) -> bool {
+        matches!(self.layout.frames, Frames::Objects { .. })
+            || frame.position >> FLAGS_SHIFT & 1 == 1
+            || frame.owner() >= layout::OWNED_BY_INTERPRETER
+    }
+
+    /// The code object's address, under the count of deaths there. `None` for a marker frame.
+    #[inline(always)]
+    pub fn code_identity(&self, frame: &RawFrame) -> Option<u64> {
+        let code = frame.code_address();
+        (code != 0 && frame.owner() < layout::OWNED_BY_INTERPRETER)
+            .then(|| code as u64 | u64::from(deaths_at(code).load(Relaxed)) << 48)
+    }
+
+    /// The line that a live frame is on; `None` for a shim, or one half built or torn down.
+    pub fn line(&self, frame: &RawFrame, cursor: &mut Cursor) -> Option<u32> {
+        let code = frame.code_address();
         // SAFETY: the frame holds a reference to the object, which is checked to be live code.
         unsafe {
             if !memory::is_readable(code)
@@ -203,28 +211,34 @@ impl Interpreter {
             {
                 return None;
             }
-            let offset = match self.layout.frames {
-                Frames::Objects { instruction_bytes, .. } => {
-                    (frame.position >> 1) as i32 * instruction_bytes
+            let line = match self.layout.frames {
+                Frames::Objects { instruction_bytes } => {
+                    let offset = frame.instruction() as i32 * instruction_bytes;
+                    invoke(self.address_to_line, [code, offset as usize]) as i32
                 }
-                Frames::Inline { first_traceable, .. } => {
-                    let offset = (frame.position as usize & !1)
-                        .wrapping_sub(code + self.layout.code_basic_size)
-                        as i32;
-                    let is_complete = frame.position & 1 == 1
+                Frames::Inline { first_traceable, first_line } => {
+                    let offset =
+                        frame.instruction().wrapping_sub(code + self.layout.code_basic_size) as i32;
+                    let is_complete = frame.owner() == layout::OWNED_BY_GENERATOR
                         || offset >= 2 * read::<i32>(code + first_traceable);
-                    is_complete.then_some(offset)?
+                    let table: usize = is_complete.then(|| read(code + layout::CODE_LOCATIONS))?;
+                    let table = std::slice::from_raw_parts(
+                        (table + layout::BYTES_DATA) as *const u8,
+                        read(table + layout::BYTES_LENGTH),
+                    );
+                    let lines = u32::try_from(offset).map_or(Some(0), |at| cursor.seek(table, at));
+                    lines.map_or(0, |lines| lines.wrapping_add(read(code + first_line)))
                 }
             };
-            Some((invoke(self.address_to_line, [code, offset as usize]) as i32).max(0) as u32)
+            Some(line.max(0) as u32)
         }
     }
 
     /// The file and the function of a frame that has a `line`.
-    pub fn names(&self, frame: RawFrame) -> [Vec<u8>; 2] {
+    pub fn names(&self, frame: &RawFrame) -> [Vec<u8>; 2] {
         // SAFETY: live code holds references to both strings.
         [self.layout.code_file, self.layout.code_name]
-            .map(|field| unsafe { self.text(read(code_address(frame) + field)) })
+            .map(|field| unsafe { self.text(read(frame.code_address() + field)) })
     }
 
     /// # Safety
@@ -258,8 +272,4 @@ impl Interpreter {
             text
         }
     }
-}
-
-fn code_address(frame: RawFrame) -> usize {
-    frame.code & !IS_ENTRY
 }

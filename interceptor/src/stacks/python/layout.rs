@@ -3,6 +3,9 @@
 pub const TYPE: usize = 8;
 pub const TYPE_BASIC_SIZE: usize = 32;
 pub const TYPE_DEALLOC: usize = 48;
+pub const CODE_LOCATIONS: usize = 136;
+pub const BYTES_LENGTH: usize = 16;
+pub const BYTES_DATA: usize = 32;
 pub const STRING_LENGTH: usize = 16;
 pub const STRING_STATE: usize = 32;
 pub const STRING_IS_COMPACT: u32 = 0x20;
@@ -14,16 +17,15 @@ pub const OWNED_BY_INTERPRETER: u8 = 3;
 #[derive(Clone, Copy)]
 pub enum Frames {
     /// Until 3.10 each frame is an object, with a native call of the interpreter of its own.
-    Objects { last_instruction: usize, instruction_bytes: i32 },
+    Objects { instruction_bytes: i32 },
     Inline {
-        owner: usize,
-        instruction: usize,
         /// In the code object. A frame that has not got this far is still being built.
         first_traceable: usize,
-        /// Only 3.11 has this flag in place of marker frames.
-        is_entry: Option<usize>,
+        first_line: usize,
     },
 }
+
+const ADDRESS_MASK: u64 = (1 << 48) - 1;
 
 #[derive(Clone, Copy)]
 pub struct Layout {
@@ -31,6 +33,11 @@ pub struct Layout {
     pub current_frame: (usize, Option<usize>),
     pub frame_previous: usize,
     pub frame_code: usize,
+    /// The offset and mask of the last instruction: a number until 3.10, then its address.
+    pub frame_position: (usize, u64),
+    /// The offset and mask of two bytes: the entry flag that 3.11 has in place of marker frames,
+    /// and the owner.
+    pub frame_flags: (usize, u16),
     pub frames: Frames,
     pub code_file: usize,
     pub code_name: usize,
@@ -45,18 +52,25 @@ const V3_9: Layout = Layout {
     current_frame: (24, None),
     frame_previous: 24,
     frame_code: 32,
-    frames: Frames::Objects { last_instruction: 104, instruction_bytes: 1 },
+    frame_position: (104, u32::MAX as u64),
+    frame_flags: (0, 0),
+    frames: Frames::Objects { instruction_bytes: 1 },
     code_file: 104,
     code_name: 112,
     code_basic_size: 176,
     string_data: (48, 72),
 };
-const V3_10: Layout =
-    Layout { frames: Frames::Objects { last_instruction: 96, instruction_bytes: 2 }, ..V3_9 };
+const V3_10: Layout = Layout {
+    frame_position: (96, u32::MAX as u64),
+    frames: Frames::Objects { instruction_bytes: 2 },
+    ..V3_9
+};
 const V3_11: Layout = Layout {
     current_frame: (56, Some(8)),
     frame_previous: 48,
-    frames: Frames::Inline { owner: 69, instruction: 56, first_traceable: 168, is_entry: Some(68) },
+    frame_position: (56, ADDRESS_MASK),
+    frame_flags: (68, 0xFFFF),
+    frames: Frames::Inline { first_traceable: 168, first_line: 72 },
     code_file: 112,
     code_name: 128,
     code_basic_size: 184,
@@ -66,19 +80,21 @@ const V3_12: Layout = Layout {
     current_frame: (56, Some(0)),
     frame_previous: 8,
     frame_code: 0,
-    frames: Frames::Inline { owner: 70, instruction: 56, first_traceable: 176, is_entry: None },
+    frame_flags: (69, 0xFF00),
+    frames: Frames::Inline { first_traceable: 176, first_line: 68 },
     code_basic_size: 192,
     string_data: (40, 56),
     ..V3_11
 };
 const V3_13: Layout = Layout {
     current_frame: (72, None),
-    frames: Frames::Inline { owner: 70, instruction: 56, first_traceable: 184, is_entry: None },
+    frames: Frames::Inline { first_traceable: 184, first_line: 68 },
     code_basic_size: 200,
     ..V3_12
 };
 const V3_14: Layout = Layout {
-    frames: Frames::Inline { owner: 74, instruction: 56, first_traceable: 192, is_entry: None },
+    frame_flags: (73, 0xFF00),
+    frames: Frames::Inline { first_traceable: 192, first_line: 68 },
     code_basic_size: 208,
     ..V3_13
 };

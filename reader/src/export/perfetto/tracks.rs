@@ -78,6 +78,7 @@ enum EventType {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Track(u64);
 
+#[derive(Clone, Copy)]
 pub enum Holds {
     /// Slices, instants or other tracks.
     Events,

@@ -7,7 +7,7 @@ mod text_format;
 pub use decode::is_run_metadata;
 
 use super::trace::{LOCAL_HOST, Trace};
-use crate::replay::LocalAccount;
+use crate::log::LocalAccount;
 use anyhow::{Result, ensure};
 use memhook_format::note::{FIRST_NAMED_LAYER, Note};
 use memhook_format::record::{Place, Record};

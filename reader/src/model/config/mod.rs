@@ -199,7 +199,7 @@ impl Config {
             }
             _ => bail!(
                 "{path} is {}, not a whole number up to {MAX_COUNT}",
-                crate::views::shortened(&value.to_string(), 40)
+                crate::units::shortened(&value.to_string(), 40)
             ),
         }
     }

@@ -217,9 +217,17 @@ struct Ranges<'a> {
     part: Box<dyn Read>,
 }
 
+impl Ranges<'_> {
+    /// A connection that breaks says nothing about the file.
+    fn read_part(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.part.read(buffer);
+        read.map_err(|error| io::Error::other(self.hub.unreachable(&error.into())))
+    }
+}
+
 impl Read for Ranges<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut count = self.part.read(buffer)?;
+        let mut count = self.read_part(buffer)?;
         let left_bytes = self.size_bytes.unwrap_or(u64::MAX).saturating_sub(self.position);
         let wanted_bytes = left_bytes.min(buffer.len() as u64);
         if count == 0 && wanted_bytes > 0 {
@@ -238,7 +246,7 @@ impl Read for Ranges<'_> {
                     ));
                 }
             };
-            count = self.part.read(buffer)?;
+            count = self.read_part(buffer)?;
         }
         self.position += count as u64;
         Ok(count)

@@ -1,6 +1,6 @@
 //! A model's files: in a folder, on the hub, or in the hub's local cache with the rest on the hub.
 
-use super::hub::Hub;
+use super::hub::{Hub, Unavailable};
 use anyhow::{Context, Result, ensure};
 use std::fs::File;
 use std::io::{self, Read};
@@ -77,7 +77,11 @@ impl Store {
 
 /// Says what a failure to read the header of the file `name` means.
 pub fn header_failure(name: &str, error: anyhow::Error) -> anyhow::Error {
-    let cause = match error.downcast_ref::<io::Error>().map(io::Error::kind) {
+    let io_error = error.downcast_ref::<io::Error>();
+    if let Some(Unavailable(cause)) = io_error.and_then(|error| error.get_ref()?.downcast_ref()) {
+        return Unavailable(cause.clone()).into();
+    }
+    let cause = match io_error.map(io::Error::kind) {
         Some(io::ErrorKind::UnexpectedEof) => "the file ends inside it".into(),
         Some(_) => return error.context(format!("{name}: cannot be read")),
         None => error.to_string(),

@@ -91,7 +91,7 @@ impl Summary<'_> {
         });
         let sampled = self.sampled.gpu(gpu).map(|sampled| {
             json!({
-                "process_peak_bytes": sampled.readings.iter().filter_map(|reading| reading.2).max(),
+                "process_peak_bytes": sampled.readings.iter().filter_map(|reading| reading.own_bytes).max(),
                 "most_used_bytes": sampled.most_used_bytes,
                 "least_free_bytes": sampled.least_free_bytes,
                 "mean_used_bytes": sampled.mean_used_bytes,

@@ -1,6 +1,7 @@
 //! Sets the exact figures beside the sampled ones: what nvidia-smi and RSS are made of.
 
 use super::Summary;
+use crate::analysis::GpuReading;
 use crate::analysis::{SampledHost, Split};
 use crate::units::{self, bytes};
 use crate::views::Style;
@@ -27,10 +28,11 @@ impl Summary<'_> {
     /// A sample is not taken at the peak, so each is set against the hooks' total at its own time.
     pub fn unseen(&self, gpu: usize, split: &Split) -> Unseen {
         let readings = self.sampled.gpu(gpu).map_or(&[][..], |sampled| &sampled.readings);
-        let comparable = readings.iter().filter_map(|&(time_ns, used_bytes, ours_bytes)| {
+        let comparable = readings.iter().filter_map(|reading| {
+            let GpuReading { time_ns, used_bytes, own_bytes, .. } = *reading;
             let (hooked_bytes, is_steady) = self.splits.hooked_at(gpu, time_ns)?;
-            let unhooked_bytes = ours_bytes?.checked_sub(hooked_bytes)?;
-            let other_processes_bytes = used_bytes.and_then(|used| used.checked_sub(ours_bytes?));
+            let unhooked_bytes = own_bytes?.checked_sub(hooked_bytes)?;
+            let other_processes_bytes = used_bytes.and_then(|used| used.checked_sub(own_bytes?));
             let distance = (
                 hooked_bytes == 0,
                 !is_steady,

@@ -9,7 +9,8 @@ mod verdict;
 pub use processes::short_command;
 
 use crate::analysis::{Figures, Holdings, Moment, OutOfMemory, Sampled, Splits, Totals};
-use crate::replay::{Account, LocalAccount, Replayed, Request, replay};
+use crate::log::LocalAccount;
+use crate::replay::{Account, Replayed, Request, replay};
 use crate::run::Run;
 use crate::selection::AccountFilter;
 use memhook_format::record::Layer;

@@ -1,9 +1,10 @@
 //! The process tree, and for a distributed job a row for each rank.
 
 use super::{Entry, Summary};
+use crate::units::shortened;
 use crate::units::{self, bytes};
+use crate::views::Style;
 use crate::views::table::Table;
-use crate::views::{Style, shortened};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
@@ -80,13 +81,14 @@ impl Summary<'_> {
             (by_peak[0], peak(by_peak[by_peak.len() / 2].1));
         let excess_percent = (u128::from(peak(top_process) - median_bytes) * 100
             / u128::from(median_bytes.max(1))) as u64;
+        let usual = if ranks.len() == 2 { "the other's" } else { "the median of" };
         let finding = match excess_percent {
             OUTLIER_PERCENT.. => format!(
-                "rank {top_rank} is the outlier, {excess_percent}% above the median of {}",
+                "rank {top_rank} is the outlier, {excess_percent}% above {usual} {}",
                 bytes(median_bytes)
             ),
             _ => format!(
-                "no outlier: all are within {OUTLIER_PERCENT}% above the median of {}",
+                "no outlier: all are within {OUTLIER_PERCENT}% above {usual} {}",
                 bytes(median_bytes)
             ),
         };

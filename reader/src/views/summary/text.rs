@@ -3,9 +3,10 @@
 use super::processes::short_command;
 use super::{Entry, Summary};
 use crate::names::{Key, Namer};
+use crate::units::shortened;
 use crate::units::{self, bytes, count};
 use crate::views::table::Table;
-use crate::views::{Style, rows, shortened, sparkline};
+use crate::views::{Style, rows, sparkline};
 use memhook_format::record::Layer;
 use memhook_format::text::printable;
 use std::io::{self, Write};

@@ -1,0 +1,54 @@
+//! A list of frames, outermost first, of which the log gets only what has changed.
+
+#[derive(Default)]
+pub struct Path<Frame> {
+    /// Those from `depth` on are left from before, and may come back.
+    frames: Vec<Frame>,
+    depth: usize,
+    /// How many of `frames` the log's path starts with.
+    shared_count: usize,
+    logged_depth: usize,
+}
+
+impl<Frame: Copy + PartialEq> Path<Frame> {
+    pub fn depth(&self) -> usize {
+        self.depth
+    }
+
+    /// `depth` must not be beyond the present one.
+    pub fn truncate(&mut self, depth: usize) {
+        self.depth = depth;
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, frame: Frame) {
+        if self.frames.get(self.depth) != Some(&frame) {
+            self.frames.truncate(self.depth);
+            self.frames.push(frame);
+            self.shared_count = self.shared_count.min(self.depth);
+        }
+        self.depth += 1;
+    }
+
+    pub fn is_as_logged(&self) -> bool {
+        self.depth == self.logged_depth && self.depth == self.shared_count
+    }
+
+    /// Gives `write` each frame that the log lacks, and the innermost in any case: with how many to
+    /// drop before it, and whether it is the innermost.
+    #[inline(always)]
+    pub fn log(&mut self, mut write: impl FnMut(u64, Frame, bool)) {
+        let kept = self.shared_count.min(self.depth.saturating_sub(1));
+        let mut dropped = (self.logged_depth - kept) as u64;
+        for (depth, &frame) in (kept + 1..).zip(&self.frames[kept..self.depth]) {
+            write(std::mem::take(&mut dropped), frame, depth == self.depth);
+        }
+        (self.shared_count, self.logged_depth) = (self.depth, self.depth);
+    }
+
+    /// Equal frames no longer mean the same.
+    pub fn forget(&mut self) {
+        self.frames.clear();
+        (self.depth, self.shared_count) = (0, 0);
+    }
+}
