@@ -89,6 +89,10 @@ def test_python_frames(python, record):
         f"<module> ({line_of(script, '# sorts')});key ({line_of(script, '# callback')})"
     )
     assert run.summary()["warnings"] == []
+    # These take another way, which names only the stacks that are shown.
+    assert memhook_json("top", run.log, "--by", "stack", "--limit", 400) == memhook_json(
+        "top", run.log, "--by", "stack", "--limit", 0
+    ) | {"rows": run.top("stack")[:400]}
 
 
 @pytest.mark.parametrize("python", PYTHONS, ids=lambda python: str(python).split("/")[-3])

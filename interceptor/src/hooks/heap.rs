@@ -2,7 +2,7 @@
 //!
 //! SAFETY, for each call of a `Next` in this file: it gets the arguments of the hook of its name.
 
-use super::next::next_functions;
+use super::next::{Next, next_functions};
 use crate::raw::call::invoke;
 use crate::raw::thread::{self, Raised};
 use crate::raw::{memory, process};
@@ -53,7 +53,7 @@ pub(super) fn is_glibcs() -> bool {
 #[inline(never)]
 fn is_recorded_slowly() -> bool {
     if MODE.load(Relaxed) == UNDECIDED {
-        let is_glibc = |next: &&super::next::Next| {
+        let is_glibc = |next: &&Next| {
             next.definer().is_some_and(|(module, _)| module.answers_to(c"libc.so.6"))
         };
         let mode = match config::get() {
@@ -148,10 +148,21 @@ fn reallocate(api: HeapApi, old: usize, bytes: usize) -> usize {
     new
 }
 
+/// Lets the two commonest hooks jump on with no frame of their own, where the heap is not recorded.
+#[inline(always)]
+fn bypass(next: &Next) -> Option<usize> {
+    (MODE.load(Relaxed) == OFF).then(|| next.known())?
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn malloc(bytes: usize) -> usize {
+    #[inline(never)]
+    fn recorded(bytes: usize) -> usize {
+        // SAFETY: see the top of the file.
+        allocate(HeapApi::Malloc, bytes, || unsafe { MALLOC.call([bytes]) })
+    }
     // SAFETY: see the top of the file.
-    allocate(HeapApi::Malloc, bytes, || unsafe { MALLOC.call([bytes]) })
+    bypass(&MALLOC).map_or_else(|| recorded(bytes), |real| unsafe { invoke(real, [bytes]) })
 }
 
 #[unsafe(no_mangle)]
@@ -162,8 +173,13 @@ unsafe extern "C-unwind" fn calloc(count: usize, each: usize) -> usize {
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn free(address: usize) {
+    #[inline(never)]
+    fn recorded(address: usize) {
+        // SAFETY: see the top of the file.
+        release(address, || _ = unsafe { FREE.call([address]) });
+    }
     // SAFETY: see the top of the file.
-    release(address, || _ = unsafe { FREE.call([address]) });
+    bypass(&FREE).map_or_else(|| recorded(address), |real| _ = unsafe { invoke(real, [address]) })
 }
 
 /// Calls the process's first `free`, with a block that the program wants freed.

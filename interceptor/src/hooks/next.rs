@@ -25,8 +25,13 @@ impl Next {
     }
 
     #[inline(always)]
+    pub fn known(&self) -> Option<usize> {
+        Some(self.address.load(Relaxed)).filter(|&address| address != 0)
+    }
+
+    #[inline(always)]
     pub fn find(&self) -> Option<usize> {
-        Some(self.address.load(Relaxed)).filter(|&address| address != 0).or_else(|| self.look_up())
+        self.known().or_else(|| self.look_up())
     }
 
     #[cold]

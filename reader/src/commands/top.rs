@@ -33,7 +33,7 @@ pub fn run(
         title: snapshot.title(&run),
         time_ns: snapshot.time_ns,
         key: by,
-        rows: snapshot.rows(&mut namer, snapshot.account, by),
+        rows: snapshot.top_rows(&mut namer, by, limit),
         ranges: Default::default(),
         limit,
     };

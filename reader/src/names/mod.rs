@@ -12,12 +12,12 @@ mod symbols;
 pub use ownership::OwnCode;
 
 use crate::FastMap;
-use crate::replay::{Detail, Origins, StackNode};
+use crate::replay::{Detail, Interner, Origins, StackNode};
 use crate::run::Run;
 use memhook_format::note::Note;
 use reader::Reader;
 use source::Sources;
-use stack::{Placed, RawFrame};
+use stack::{PartKey, Placed};
 use symbols::Symbols;
 
 const NO_STACK: &str = "(no stack recorded)";
@@ -79,6 +79,10 @@ impl Frame {
     pub fn describe(&self) -> String {
         self.function_within(self.location().as_ref())
     }
+
+    fn in_stack_label(&self) -> String {
+        self.describe().replace(';', ",")
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -120,6 +124,9 @@ pub struct Namer<'a> {
     symbols: Symbols<'a>,
     sources: Sources<'a>,
     processes: FastMap<usize, Known>,
+    frame_texts: Interner<String>,
+    /// By process: the `frame_texts` of each part of a stack.
+    text_ids: FastMap<usize, FastMap<PartKey, Vec<u32>>>,
 }
 
 impl<'a> Namer<'a> {
@@ -130,6 +137,8 @@ impl<'a> Namer<'a> {
             symbols: Symbols::new(&run.packed),
             sources: Sources::new(run),
             processes: FastMap::default(),
+            frame_texts: Interner::default(),
+            text_ids: FastMap::default(),
         }
     }
 
@@ -172,11 +181,8 @@ impl<'a> Namer<'a> {
                 return self.reader(of).place(origin.stack, origin.lineage, key);
             }
             Key::Stack => {
-                let frames: Vec<_> = self
-                    .frames(of, origin.stack)
-                    .iter()
-                    .map(|frame| frame.describe().replace(';', ","))
-                    .collect();
+                let frames: Vec<_> =
+                    self.frames(of, origin.stack).iter().map(Frame::in_stack_label).collect();
                 if frames.is_empty() { NO_STACK.into() } else { frames.join(";") }
             }
             Key::Library => self.reader(of).library(origin.stack),
@@ -207,21 +213,30 @@ impl<'a> Namer<'a> {
     /// Outermost first, without the interpreter's own.
     pub fn frames(&mut self, of: Of, stack: u32) -> Vec<Frame> {
         let reader = self.reader(of);
-        let raw = reader.raw(stack).woven();
-        let is_shown = |frame: &&RawFrame| {
-            !(raw.has_python
-                && matches!(frame, RawFrame::Native { placed, .. } if placed.is_interpreter))
-        };
-        let operator = raw
-            .operator
-            .map(|name| Frame { function: of.origins.names.get(name).clone(), ..Frame::default() });
-        let mut frames: Vec<_> = operator
-            .into_iter()
-            .chain(raw.frames.iter().filter(is_shown).flat_map(|&frame| reader.named(frame)))
-            .collect();
-        frames.extend(raw.is_cut.then(|| Frame { function: CUT.into(), ..Frame::default() }));
+        let parts = reader.raw(stack).shown_parts();
+        let mut frames: Vec<_> =
+            parts.into_iter().flat_map(|part| reader.frames_of(part)).collect();
         frames.reverse();
         frames
+    }
+
+    /// Equal just where the `Key::Stack` labels are. A large heap's would take gigabytes of text.
+    pub fn stack_identity(&mut self, of: Of, origin: u32) -> Vec<u32> {
+        let mut texts = std::mem::take(&mut self.frame_texts);
+        let mut known = self.text_ids.remove(&of.process).unwrap_or_default();
+        let (reader, mut identity) = (self.reader(of), Vec::new());
+        for part in reader.raw(of.origins.origins.get(origin).stack).shown_parts() {
+            identity.extend_from_slice(known.entry(part.key()).or_insert_with(|| {
+                reader
+                    .frames_of(part)
+                    .iter()
+                    .map(|frame| texts.id(frame.in_stack_label()))
+                    .collect()
+            }));
+        }
+        self.text_ids.insert(of.process, known);
+        self.frame_texts = texts;
+        identity
     }
 
     /// Whether the stack, or one that started its thread, has a frame of the user's.

@@ -1,8 +1,8 @@
 //! Picks, from the stacks of one process, the frame that each kind of label is about.
 
 use super::digest::Digest;
-use super::stack::{Placed, RawFrame, RawStack};
-use super::{Frame, Key, Label, NO_STACK, OwnCode, libraries};
+use super::stack::{Part, Placed, RawFrame, RawStack};
+use super::{CUT, Frame, Key, Label, NO_STACK, OwnCode, libraries};
 use crate::FastMap;
 use crate::replay::{Origins, StackNode};
 use memhook_format::note::Symbol;
@@ -26,6 +26,15 @@ impl<'a> Reader<'a> {
             return None;
         };
         self.named(RawFrame::Python { code, line }).pop()
+    }
+
+    pub fn frames_of(&self, part: Part) -> Vec<Frame> {
+        let function = match part {
+            Part::Frame(frame) => return self.named(frame),
+            Part::Operator { name } => self.origins.names.get(name).clone(),
+            Part::Cut => CUT.into(),
+        };
+        vec![Frame { function, ..Frame::default() }]
     }
 
     /// Inlined functions first.

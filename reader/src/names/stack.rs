@@ -18,6 +18,36 @@ pub enum RawFrame<'a> {
     Python { code: u32, line: u32 },
 }
 
+/// What a stack is shown as.
+#[derive(Clone, Copy)]
+pub enum Part<'a> {
+    Operator { name: u32 },
+    Frame(RawFrame<'a>),
+    Cut,
+}
+
+/// Tells the parts of one process's stacks apart.
+#[derive(PartialEq, Eq, Hash)]
+pub enum PartKey {
+    Operator(u32),
+    Native(*const Module, u64),
+    Python(u32, u32),
+    Cut,
+}
+
+impl Part<'_> {
+    pub fn key(self) -> PartKey {
+        match self {
+            Self::Operator { name } => PartKey::Operator(name),
+            Self::Frame(RawFrame::Native { placed, offset }) => {
+                PartKey::Native(Rc::as_ptr(&placed.module), offset)
+            }
+            Self::Frame(RawFrame::Python { code, line }) => PartKey::Python(code, line),
+            Self::Cut => PartKey::Cut,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct RawStack<'a> {
     /// Innermost first. Until the stack is `woven`, only the native ones.
@@ -72,6 +102,18 @@ impl<'a> RawStack<'a> {
         python_groups.retain(|group| !group.is_empty());
         stack.has_python = !python_groups.is_empty();
         Self { python_groups, ..stack }
+    }
+
+    /// Innermost first, without the interpreter's own frames.
+    pub fn shown_parts(self) -> Vec<Part<'a>> {
+        let Self { frames, has_python, is_cut, operator, .. } = self.woven();
+        let is_shown = |frame: &RawFrame| {
+            !(has_python
+                && matches!(frame, RawFrame::Native { placed, .. } if placed.is_interpreter))
+        };
+        let frames = frames.into_iter().filter(is_shown).map(Part::Frame);
+        let operator = operator.map(|name| Part::Operator { name });
+        operator.into_iter().chain(frames).chain(is_cut.then_some(Part::Cut)).collect()
     }
 
     /// Puts the Python frames among the native ones.

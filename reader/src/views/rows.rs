@@ -1,5 +1,6 @@
 //! Holdings grouped under their names.
 
+use crate::FastMap;
 use crate::analysis::Held;
 use crate::names::{Key, Label, Namer, Of};
 use crate::replay::Origins;
@@ -37,6 +38,37 @@ pub fn group<'a>(
         .collect();
     rows.sort_by_key(|row| std::cmp::Reverse(row.bytes));
     rows
+}
+
+/// As `group` by stack, but rows that cannot be among the first `limit` have no label.
+pub fn largest_stacks<'a>(
+    namer: &mut Namer,
+    origins: impl Fn(usize) -> &'a Origins,
+    held: &[Held],
+    limit: usize,
+) -> Vec<Row> {
+    let mut by_identity = FastMap::<Vec<u32>, Held>::default();
+    for &one in held {
+        let of = Of { process: one.process, origins: origins(one.process) };
+        let sum = by_identity.entry(namer.stack_identity(of, one.origin)).or_insert(Held {
+            bytes: 0,
+            blocks: 0,
+            ..one
+        });
+        (sum.bytes, sum.blocks) = (sum.bytes.saturating_add(one.bytes), sum.blocks + one.blocks);
+    }
+    let mut sums: Vec<_> = by_identity.into_values().collect();
+    sums.sort_by_key(|sum| std::cmp::Reverse(sum.bytes));
+    // Equal sizes go by their labels.
+    let least_bytes = limited(&sums, limit).last().map_or(0, |sum| sum.bytes);
+    let (named, others) = sums.split_at(sums.partition_point(|sum| sum.bytes >= least_bytes));
+    let unnamed = |&Held { process, bytes, blocks, .. }| Row {
+        label: Label::default(),
+        bytes,
+        blocks,
+        process,
+    };
+    group(namer, origins, named, Key::Stack).into_iter().chain(others.iter().map(unnamed)).collect()
 }
 
 /// The first `limit`, or with 0 all.

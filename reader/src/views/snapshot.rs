@@ -69,6 +69,15 @@ impl Snapshot {
         )
     }
 
+    /// Of `self.account`. Only the first `limit` are sure to have labels.
+    pub fn top_rows(&self, namer: &mut Namer, key: Key, limit: usize) -> Vec<Row> {
+        if key != Key::Stack || limit == 0 {
+            return self.rows(namer, self.account, key);
+        }
+        let held = self.holdings.in_account(self.account);
+        rows::largest_stacks(namer, |process| self.replayed.origins(process), &held, limit)
+    }
+
     pub fn title(&self, run: &Run) -> String {
         let time = units::time(self.time_ns.unwrap_or(0));
         let when = match self.moment {
