@@ -132,6 +132,16 @@ def test_optimised_code_is_traced_to_its_own_function(record, program):
     assert "/c++/" in run.top("line", "--own", "/c++/")[0]["name"]
 
 
+@pytest.mark.parametrize("folder, function", [("prefix/bin", "load_weights"), ("build", "main")])
+def test_an_installed_program_includes_its_libraries(folder, function, record, tmp_path):
+    source, library = PROGRAMS / "thin_main.c", tmp_path / "prefix/lib/libengine.so"
+    binary = tmp_path / folder / "app"
+    call(["mkdir", "-p", library.parent, binary.parent])
+    call(["cc", "-shared", "-fPIC", "-DLIBRARY", source, "-o", library])
+    call(["cc", source, library, "-o", binary])
+    assert record(binary).top("line")[0]["name"].split()[0] == function
+
+
 def test_a_stack_that_ends_early_is_marked(record, program):
     run = record(program(TESTS / "hosts/jit_no_unwind.c"))
     assert run.top("stack")[0]["name"].startswith("(outer frames missing);0x")

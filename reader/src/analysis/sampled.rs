@@ -28,6 +28,8 @@ pub struct SampledHost {
     pub sample_count: usize,
     /// The processes' sum when it was highest, with its parts. `pid` means nothing.
     pub fullest: ProcessSample,
+    /// How many processes that is the sum of.
+    pub process_count: usize,
     pub mean_rails: Option<PowerRails>,
     pub readings: Vec<HostReading>,
 }
@@ -117,6 +119,9 @@ fn of_host(host: usize, readings: &[&(u64, Sample)], pids: &HashSet<u32>) -> Sam
             cgroup_limit_bytes: chosen().filter_map(|process| process.cgroup_limit_bytes).min(),
         }
     });
+    let fullest = totals.clone().zip(readings).max_by_key(|(total, _)| total.rss_bytes);
+    let in_fullest = fullest.iter().flat_map(|(_, (_, sample))| &sample.processes);
+    let process_count = in_fullest.filter(|process| pids.contains(&process.pid)).count();
     let rails = || readings.iter().filter_map(|(_, sample)| sample.rails);
     SampledHost {
         host,
@@ -130,7 +135,8 @@ fn of_host(host: usize, readings: &[&(u64, Sample)], pids: &HashSet<u32>) -> Sam
                 power_mw: sample.rails.and_then(|rails| rails.total_mw),
             })
             .collect(),
-        fullest: totals.max_by_key(|total| total.rss_bytes).unwrap_or_default(),
+        fullest: fullest.map(|(total, _)| total).unwrap_or_default(),
+        process_count,
         mean_rails: rails().next().map(|_| PowerRails {
             gpu_mw: mean(rails().map(|rails| rails.gpu_mw)),
             cpu_mw: mean(rails().map(|rails| rails.cpu_mw)),

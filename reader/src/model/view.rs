@@ -328,6 +328,9 @@ impl View<'_> {
             let meaning = match bytes {
                 0 => "",
                 1.. => "activations and all else that the estimate leaves out",
+                _ if measured.layer == "heap" => {
+                    "the heap held less: weights that are mapped are in --layer file"
+                }
                 _ => "the run held less: check --context, --batch, --dtype and --device",
             };
             table.row(["Difference", &units::signed_bytes(bytes), meaning]);

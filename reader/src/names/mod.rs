@@ -110,6 +110,7 @@ pub struct Of<'a> {
 #[derive(Default)]
 struct Known {
     modules: Vec<Placed>,
+    installed_prefix: Option<String>,
     is_own_code: Vec<bool>,
     digests: Vec<digest::Digest>,
     /// By file: each has many functions.
@@ -150,6 +151,9 @@ impl<'a> Namer<'a> {
                 libraries::is_interpreter(module.file_name()),
                 libraries::is_conduit(module.file_name()),
             );
+            if let Some(prefix) = ownership::installed_prefix(&module.path) {
+                known.installed_prefix = Some(prefix.into());
+            }
             known.modules.push(Placed {
                 is_interpreter,
                 is_conduit,
@@ -168,6 +172,7 @@ impl<'a> Namer<'a> {
             origins: of.origins,
             own: &self.own,
             modules: &known.modules,
+            installed_prefix: known.installed_prefix.as_deref(),
             is_own_code: &known.is_own_code,
             digests: &known.digests,
             own_frames: &mut known.own_frames,

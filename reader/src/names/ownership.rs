@@ -85,15 +85,23 @@ impl OwnCode {
         })
     }
 
-    /// For a frame in a binary that `may_have_binary`.
-    pub fn has_native_frame(&self, binary_path: &str, symbol: &Symbol) -> bool {
+    /// For a frame in a binary that `may_have_binary`, and the `installed_prefix` of the program.
+    pub fn has_native_frame(
+        &self,
+        binary_path: &str,
+        prefix: Option<&str>,
+        symbol: &Symbol,
+    ) -> bool {
         let (file, function) =
             (symbol.file.as_deref(), symbol.function.as_deref().unwrap_or_default());
         file.and_then(|file| self.overridden(file)).unwrap_or_else(|| {
             // An installed library, as in a conda environment, has no debug information.
             let is_installed = file.is_none()
                 && binary_path.contains(".so")
-                && contains_any(binary_path, &["/lib/", "/lib64/"]);
+                && contains_any(binary_path, &["/lib/", "/lib64/"])
+                && !prefix
+                    .and_then(|prefix| binary_path.strip_prefix(prefix))
+                    .is_some_and(|rest| rest.trim_start_matches("bin/../").starts_with("lib"));
             let is_foreign_source =
                 file.is_some_and(|file| contains_any(file, FOREIGN_SOURCE_FOLDERS));
             !(is_foreign_source
@@ -101,6 +109,14 @@ impl OwnCode {
                 || (is_installed && self.overridden(binary_path).is_none()))
         })
     }
+}
+
+/// For a program in `PREFIX/bin`. It is often only a `main` over the libraries beside it, which
+/// then are as much the program as it is. An interpreter's neighbours are not.
+pub fn installed_prefix(binary_path: &str) -> Option<&str> {
+    let (folder, file_name) = binary_path.rsplit_once('/')?;
+    let is_program = !file_name.contains(".so") && !libraries::is_interpreter(file_name);
+    folder.strip_suffix("bin").filter(|prefix| is_program && prefix.ends_with('/'))
 }
 
 fn is_foreign_function(function: &str) -> bool {

@@ -11,6 +11,7 @@ pub struct Reader<'a> {
     pub origins: &'a Origins,
     pub own: &'a OwnCode,
     pub modules: &'a [Placed],
+    pub installed_prefix: Option<&'a str>,
     pub is_own_code: &'a [bool],
     pub digests: &'a [Digest],
     pub own_frames: &'a mut FastMap<u32, Option<Frame>>,
@@ -63,7 +64,11 @@ impl<'a> Reader<'a> {
                     line: symbol.line,
                     binary: Some(binary.into()).filter(|_| !binary.is_empty()),
                     is_own: placed.may_be_own
-                        && self.own.has_native_frame(&placed.module.path, symbol),
+                        && self.own.has_native_frame(
+                            &placed.module.path,
+                            self.installed_prefix,
+                            symbol,
+                        ),
                 };
                 if symbols.is_empty() { &unknown } else { &symbols[..] }.iter().map(name).collect()
             }

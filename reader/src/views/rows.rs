@@ -9,6 +9,8 @@ use crate::units::shortened;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
+const MAX_PLAIN_NAME_BYTES: usize = 120;
+
 #[derive(Clone, Debug)]
 pub struct Row {
     pub label: Label,
@@ -86,6 +88,36 @@ pub fn shown_name(label: &Label) -> String {
     if label.is_inherited { format!("in a thread started at {name}") } else { name }
 }
 
+/// Without a C++ name's arguments, and with only the end of a path that is still too long.
+fn abridged(name: &str) -> String {
+    let (mut short, mut depth) = (String::new(), 0u32);
+    let follows_name = |short: &str| {
+        short.ends_with(|last: char| last.is_alphanumeric() || "_>".contains(last))
+            && !short.ends_with("operator")
+    };
+    for character in name.chars() {
+        match (character, depth) {
+            ('<' | '(', 0) if follows_name(&short) => {
+                short.extend([character, '…']);
+                depth = 1;
+            }
+            ('<' | '(', 1..) => depth += 1,
+            ('>' | ')', 2..) => depth -= 1,
+            ('>' | ')', 1) | (_, 0) => {
+                short.push(character);
+                depth = 0;
+            }
+            _ => {}
+        }
+    }
+    let short = if depth == 0 { short } else { name.into() };
+    let folders = short.find('/').zip(short.rmatch_indices('/').nth(2));
+    match folders.filter(|(first, (kept, _))| short.len() > MAX_PLAIN_NAME_BYTES && first < kept) {
+        Some((first, (kept, _))) => format!("{}…{}", &short[..first], &short[kept..]),
+        None => short,
+    }
+}
+
 pub fn share(bytes: u64, total_bytes: u64) -> String {
     format!("{:.0}%", 100.0 * bytes as f64 / total_bytes.max(1) as f64)
 }
@@ -100,11 +132,31 @@ impl Row {
         let source = namer
             .source_text(self.process, &self.label)
             .map(|text| format!("   {}", shortened(&text, 64)));
-        format!("{}{}", shown_name(&self.label), source.unwrap_or_default())
+        let name = shown_name(&self.label);
+        let name = if name.len() > MAX_PLAIN_NAME_BYTES { abridged(&name) } else { name };
+        format!("{name}{}", source.unwrap_or_default())
     }
 
     /// Size, share and blocks.
     pub fn figures(&self, total_bytes: u64) -> [String; 3] {
         [units::bytes(self.bytes), share(self.bytes, total_bytes), units::count(self.blocks)]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_names_keep_what_tells_them_apart() {
+        let deep = "/deep".repeat(40);
+        for (name, expected) in [
+            ("std::map<a<b>, c>::at(key<d>) (lib.so)", "std::map<…>::at(…) (lib.so)"),
+            ("Row::operator<(Row) <lambda>", "Row::operator<(Row) <lambda>"),
+            ("a<b.py:3", "a<b.py:3"),
+            (&format!("load ({deep}/a/b/c.cc)"), "load (…/a/b/c.cc)"),
+        ] {
+            assert_eq!(abridged(name), expected);
+        }
     }
 }

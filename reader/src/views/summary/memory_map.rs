@@ -136,6 +136,12 @@ impl Summary<'_> {
             out,
             "  resident (RSS), sampled:  {rss} = {anonymous} anonymous + {file} file + {shared} shared ({count}{limit})"
         )?;
+        if let count @ 2.. = sampled.process_count {
+            writeln!(
+                out,
+                "    (the sum of {count} processes: a page that they share counts once for each)"
+            )?;
+        }
         let is_asked_for = |layer| matches!(layer, Some(Layer::Heap | Layer::Mmap | Layer::File));
         let entries = self.entries().into_iter().filter(|entry| {
             entry.account.host == sampled.host && is_asked_for(entry.account.layer)
