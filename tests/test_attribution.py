@@ -106,6 +106,21 @@ def test_python_lines_are_those_that_python_reports(python, record):
     assert {caller.partition(" (")[2][:-1] for caller in callers} == set(run.printed())
 
 
+def test_code_that_keeps_taking_one_address_keeps_its_own_name(record):
+    code = """
+for number in range(70_000):
+    size = 1000 if number < 69_999 else 50 << 20
+    kept = eval(compile("bytearray(size)", f"/{number}.py", "eval"))
+"""
+    assert record(sys.executable, "-c", code).top("line")[0]["name"] == "/69999.py:1"
+
+
+def test_a_greenlet_has_its_frames_inside_the_switch(record):
+    code = "import greenlet; kept = greenlet.greenlet(lambda: bytearray(50 << 20)).switch()"
+    frames = record(sys.executable, "-c", code).top("stack")[0]["name"].split(";")
+    assert frames[-1] == "<lambda> (<string>:1)" and "reenlet" in frames[-2]
+
+
 def test_more_stacks_than_the_recorder_remembers_keep_their_frames(record, program):
     rows = record(program("many_stacks.c", "-O0")).top("stack")
     assert len(rows) == 1 << 15

@@ -24,7 +24,7 @@ PEAKS = {
     "mmap_remap_fixed": ("mmap", 96 * MIB),
 }
 WITHOUT_PEAK = """auxv_after_environ closed_stdin dlerror_state dlopen_many_tls dlsym_default
-    dlsym_next fork_while_closing
+    dlsym_next exhausted_deep_stack fork_while_closing
     dlsym_optional_gpu errno_kept origin_runpath phdr_callback_alloc pipe_eof py_fork_warning
     rlimit_fsize signal_defaults sigwait_signalfd single_threaded wait_all_children""".split()
 LINKED_WITH_PLUGIN = ("library_ctor_dtor", "dlsym_next")

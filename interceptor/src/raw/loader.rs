@@ -4,24 +4,28 @@
 //! hang in its next `dlopen`, so forks and our walks wait for each other. Each wait has a bound, as
 //! the other side may be waiting for a lock of the program's.
 
-use super::process;
+use super::{clock, process, thread};
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-const MAX_YIELDS: u32 = 100_000;
+const MAX_WAIT_NS: u64 = 100_000_000;
 
 static WALK_COUNT: AtomicU32 = AtomicU32::new(0);
 static FORK_COUNT: AtomicU32 = AtomicU32::new(0);
 
 /// Offers each module to `is_last`, in load order, until that says yes.
 pub fn walk(is_last: impl FnMut(&libc::dl_phdr_info) -> bool) {
-    for yield_count in 0.. {
+    let has_entered = || {
         WALK_COUNT.fetch_add(1, SeqCst);
-        if FORK_COUNT.load(SeqCst) == 0 || yield_count == MAX_YIELDS {
-            break;
+        // Other libraries' fork handlers run between ours, and may call hooks.
+        let may_walk = FORK_COUNT.load(SeqCst) == 0 || thread::state().is_forking.get();
+        if !may_walk {
+            count_down(&WALK_COUNT);
         }
-        count_down(&WALK_COUNT);
-        process::yield_processor();
+        may_walk
+    };
+    if !wait_until(has_entered) {
+        WALK_COUNT.fetch_add(1, SeqCst);
     }
     walk_again(is_last);
     count_down(&WALK_COUNT);
@@ -43,22 +47,37 @@ pub fn walk_again(mut is_last: impl FnMut(&libc::dl_phdr_info) -> bool) {
     unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut visit).cast()) };
 }
 
+/// False if the time ran out.
+fn wait_until(is_done: impl Fn() -> bool) -> bool {
+    let mut deadline_ns = None;
+    while !is_done() {
+        let now_ns = clock::monotonic_ns();
+        if now_ns > *deadline_ns.get_or_insert(now_ns + MAX_WAIT_NS) {
+            return false;
+        }
+        process::yield_processor();
+    }
+    true
+}
+
 /// A signal handler may have forked inside a walk, and so cleared the count.
 fn count_down(count: &AtomicU32) {
     _ = count.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
 }
 
 pub extern "C" fn before_fork() {
+    thread::state().is_forking.set(true);
     FORK_COUNT.fetch_add(1, SeqCst);
-    let waits = (0..MAX_YIELDS).take_while(|_| WALK_COUNT.load(SeqCst) != 0);
-    waits.for_each(|_| process::yield_processor());
+    wait_until(|| WALK_COUNT.load(SeqCst) == 0);
 }
 
 pub extern "C" fn after_fork_in_parent() {
+    thread::state().is_forking.set(false);
     count_down(&FORK_COUNT);
 }
 
 pub fn after_fork_in_child() {
+    thread::state().is_forking.set(false);
     FORK_COUNT.store(0, SeqCst);
     WALK_COUNT.store(0, SeqCst);
 }

@@ -20,6 +20,8 @@ pub struct ThreadState {
     pub was_handled: Cell<bool>,
     /// A framework's allocator is running, which may pass one tensor through several hooks.
     pub is_in_framework: Cell<bool>,
+    /// It is between our two fork handlers.
+    pub is_forking: Cell<bool>,
 }
 
 /// The reference cannot leave its thread, as `Cell` is not `Sync`.

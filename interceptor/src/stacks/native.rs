@@ -89,7 +89,9 @@ impl Unwinder {
                 is_repeatable &= (start.sp..self.bounds.top).contains(&address);
                 self.bounds.read(address)
             });
-            let step = step.filter(|_| self.walked.len() < MAX_FRAMES);
+            // The program may be out of memory, and the stack is then cut rather than aborted for.
+            let step = step
+                .filter(|_| self.walked.len() < MAX_FRAMES && self.walked.try_reserve(2).is_ok());
             let caller = step.as_ref().map(|step| step.caller);
             self.walked.push((at, step));
             let Some(caller) = caller else {
@@ -103,6 +105,11 @@ impl Unwinder {
             };
             at = caller;
         };
+        if !(self.trail.make_room(self.walked.len()) && self.path.make_room(self.walked.len() + 1))
+        {
+            self.trail.clear();
+            return NO_STACK;
+        }
         for (at, step) in self.walked.iter().rev() {
             if at.pc != 0 && !elf::own_span().contains(&at.pc) {
                 reached = enter(&mut self.path, reached, at.pc as u64);

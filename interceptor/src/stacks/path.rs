@@ -20,6 +20,12 @@ impl<Frame: Copy + PartialEq> Path<Frame> {
         self.depth = depth;
     }
 
+    /// For so many more frames. False if memory has run out.
+    #[inline(always)]
+    pub fn make_room(&mut self, count: usize) -> bool {
+        self.frames.try_reserve((self.depth + count).saturating_sub(self.frames.len())).is_ok()
+    }
+
     #[inline(always)]
     pub fn push(&mut self, frame: Frame) {
         if self.frames.get(self.depth) != Some(&frame) {

@@ -38,6 +38,12 @@ impl Trail {
         self.slots.clear();
     }
 
+    /// For so many more frames. False if memory has run out.
+    #[inline(always)]
+    pub fn make_room(&mut self, count: usize) -> bool {
+        self.frames.try_reserve(count).is_ok() && self.slots.try_reserve(3 * count).is_ok()
+    }
+
     pub fn innermost(&self) -> Option<Frame> {
         self.frames.last().copied()
     }

@@ -130,6 +130,13 @@ impl<'a> RawStack<'a> {
                 .map(|(at, _)| at)
         };
         let mut places: Vec<usize> = positions(is_evaluation).collect();
+        // A greenlet runs on top of its parent's native frames, but has only its own Python frames.
+        let is_switch = |frame: &RawFrame| matches!(frame, RawFrame::Native { placed, .. } if placed.module.file_name().starts_with("_greenlet."));
+        if let Some(&innermost) = places.first().filter(|_| places.len() > groups.len())
+            && let Some(base) = positions(is_switch).find(|&at| at > innermost)
+        {
+            places.retain(|&place| place < base);
+        }
         if places.is_empty() {
             places.push(positions(|frame| matches!(frame, RawFrame::Native { placed, .. } if placed.is_interpreter)).next().unwrap_or(self.frames.len()));
         }

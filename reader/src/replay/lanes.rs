@@ -9,6 +9,9 @@ use memhook_format::record::CUT_FRAME;
 use memhook_format::text;
 use std::collections::BTreeMap;
 
+/// Twice what the recorder can reach. Naming a stack takes time for each frame.
+const MAX_PATH_FRAMES: usize = 4096;
+
 /// The stack node at each depth, outermost first.
 #[derive(Default)]
 struct Path {
@@ -19,7 +22,8 @@ struct Path {
 impl Path {
     #[inline(always)]
     fn change(&mut self, dropped: u64, node_under: impl FnOnce(u32) -> u32) -> Option<u32> {
-        self.nodes.truncate(self.nodes.len().checked_sub(dropped as usize)?);
+        let kept = self.nodes.len().checked_sub(dropped as usize);
+        self.nodes.truncate(kept.filter(|&kept| kept < MAX_PATH_FRAMES)?);
         self.innermost = node_under(self.nodes.last().copied().unwrap_or(0));
         self.nodes.push(self.innermost);
         Some(self.innermost)

@@ -7,7 +7,7 @@ use crate::raw::call::invoke;
 use crate::raw::elf::Module;
 use crate::raw::memory::{self, read};
 use crate::recorder::Recorder;
-use crate::stacks::modules;
+use crate::stacks::{modules, numbers};
 use memhook_format::record::MAX_TEXT_BYTES;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
@@ -192,12 +192,12 @@ impl Interpreter {
             || frame.owner() >= layout::OWNED_BY_INTERPRETER
     }
 
-    /// The code object's address, under the count of deaths there. `None` for a marker frame.
+    /// A mix of the code object's address and the count of deaths there. `None` for a marker frame.
     #[inline(always)]
     pub fn code_identity(&self, frame: &RawFrame) -> Option<u64> {
         let code = frame.code_address();
         (code != 0 && frame.owner() < layout::OWNED_BY_INTERPRETER)
-            .then(|| code as u64 | u64::from(deaths_at(code).load(Relaxed)) << 48)
+            .then(|| code as u64 ^ numbers::extended(0, deaths_at(code).load(Relaxed).into()))
     }
 
     /// The line that a live frame is on; `None` for a shim, or one half built or torn down.

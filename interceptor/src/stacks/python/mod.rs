@@ -8,6 +8,7 @@ mod trail;
 
 pub use interpreter::{forget_if_unloaded, look_for_interpreter};
 
+use super::MAX_FRAMES;
 use super::path::Path;
 use crate::recorder::lane::Lane;
 use interpreter::Interpreter;
@@ -39,6 +40,7 @@ pub struct Walker {
     reached: Vec<Reached>,
     path: Path<Frame>,
     lines: Lines,
+    has_room: bool,
 }
 
 impl Walker {
@@ -54,6 +56,9 @@ impl Walker {
 
     #[inline(never)]
     fn follow_in(&mut self, lane: &mut Lane, interpreter: &Interpreter) {
+        if !self.has_room && !self.make_room() {
+            return;
+        }
         let kept = self.trail.advance(interpreter);
         if kept == self.reached.len() && kept == self.trail.frames().len() {
             return;
@@ -75,13 +80,22 @@ impl Walker {
         self.log(lane);
     }
 
+    /// For the deepest stack, so that nothing need grow once the program is out of memory.
+    #[cold]
+    fn make_room(&mut self) -> bool {
+        self.has_room = self.trail.make_room()
+            && self.reached.try_reserve_exact(MAX_FRAMES).is_ok()
+            && self.path.make_room(MAX_FRAMES + 1);
+        self.has_room
+    }
+
     /// The interpreter has been unloaded.
     #[cold]
     fn leave(&mut self, lane: &mut Lane) {
         self.path.forget();
         self.log(lane);
         self.lines.forget();
-        (self.trail, self.reached) = Default::default();
+        (self.trail, self.reached, self.has_room) = Default::default();
     }
 
     #[inline(always)]

@@ -35,6 +35,12 @@ impl Trail {
         &self.frames
     }
 
+    pub fn make_room(&mut self) -> bool {
+        [&mut self.frames, &mut self.changed]
+            .iter_mut()
+            .all(|list| list.try_reserve_exact(MAX_FRAMES).is_ok())
+    }
+
     pub fn is_cut(&self) -> bool {
         self.frames.first().is_some_and(|outermost| outermost.previous != 0)
     }
