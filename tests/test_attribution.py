@@ -144,6 +144,7 @@ def test_optimised_code_is_traced_to_its_own_function(record, program):
         "widen",
     ]
 
+    assert run.top("function", "--not-own", "widen")[0]["name"].startswith("store::load")
     assert "/c++/" in run.top("line", "--own", "/c++/")[0]["name"]
 
 

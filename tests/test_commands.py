@@ -100,6 +100,14 @@ def test_summary_names_the_lines_of_mappings_that_dwarf_the_heap(record, program
     assert "Top lines at the peak of cpu mmap" in memhook("summary", run.log).stdout
 
 
+def test_views_of_the_heap_point_to_larger_mappings(record):
+    code = "import mmap; kept = bytearray(32 << 20), mmap.mmap(-1, 96 << 20)"
+    log = record(sys.executable, "-c", code).log
+    for view in (["summary"], ["top"], ["diff", log], ["check", "--max", "1G"]):
+        assert "cpu mmap peaked higher, at " in memhook(*view, log).stdout
+        assert "peaked higher" not in memhook(*view, log, "--layer", "mmap").stdout
+
+
 def test_host_layers_can_be_left_out(record, program):
     assert record(program("known_blocks.c"), env={"MEMHOOK_HOST": "0"}).summary()["accounts"] == []
 

@@ -5,6 +5,8 @@ use crate::replay::{Account, Replayed};
 use crate::run::Run;
 use crate::units;
 use anyhow::{Result, anyhow, ensure};
+use memhook_format::record::Layer;
+use memhook_format::text::printable;
 
 #[derive(Clone, Debug, Default)]
 pub struct AccountFilter {
@@ -104,4 +106,23 @@ pub fn check_reached(run: &Run, replayed: &Replayed, time_ns: u64) -> Result<()>
         run.name
     );
     Ok(())
+}
+
+/// For a view of a heap: a line that points to its host's mappings, if those are clearly larger.
+/// Python's small objects are there, and all that a program with its own allocator holds.
+pub fn hint_at_mappings(
+    run: &Run,
+    replayed: &Replayed,
+    totals: &Totals,
+    shown: usize,
+) -> Option<String> {
+    const MIN_EXCESS_BYTES: u64 = 16 << 20;
+    let accounts = &replayed.accounts.list;
+    let heap = Some(&accounts[shown]).filter(|heap| heap.layer == Some(Layer::Heap))?;
+    let mapped =
+        accounts.iter().position(|it| it.layer == Some(Layer::Mmap) && it.is_on_device_of(heap))?;
+    let [heap_bytes, mapped_bytes] = [shown, mapped].map(|id| totals.of(id).peak_bytes);
+    let (label, size) = (printable(&accounts[mapped].label(run)), units::bytes(mapped_bytes));
+    (mapped_bytes >= heap_bytes + (heap_bytes / 4).max(MIN_EXCESS_BYTES))
+        .then(|| format!("  {label} peaked higher, at {size}; --layer mmap covers that."))
 }

@@ -10,6 +10,8 @@ const MAX_POINTS: usize = 64;
 /// The later half is cut into so many parts, each of which must rise.
 const PARTS: usize = 4;
 const MIN_GROWTH_BYTES: u64 = 32 << 10;
+/// Small host blocks have rough times, so a shorter span may look like none.
+const MIN_SPAN_NS: u64 = 1_000_000;
 
 /// What `Growth` needs to know of an origin.
 #[derive(Clone, Copy, Default)]
@@ -148,7 +150,7 @@ impl Series {
             after_work <= span_work / 8 + 2 && after_ns <= span_ns / 2 + 20_000_000
         };
         let rate = u128::from(growth_bytes) * 1_000_000_000
-            / u128::from((end.time_ns - first.time_ns).max(1000));
+            / u128::from((end.time_ns - first.time_ns).max(MIN_SPAN_NS));
         (growth_bytes >= MIN_GROWTH_BYTES && is_steady && lasts)
             .then(|| rate.try_into().unwrap_or(u64::MAX))
     }

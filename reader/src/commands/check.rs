@@ -3,13 +3,14 @@ use super::summary::DEFAULT_LINE_COUNT;
 use crate::names::{Key, Namer};
 use crate::replay::Account;
 use crate::run::{Ended, Run};
-use crate::selection::{AccountFilter, check_reached};
+use crate::selection::{AccountFilter, check_reached, hint_at_mappings};
 use crate::units;
 use crate::views::check::{Check, Finding};
 use crate::views::rows::{self, Row};
 use crate::views::summary::{Entry, Summary};
 use crate::views::{Style, write_json};
 use anyhow::{Result, ensure};
+use memhook_format::record::Layer;
 use std::collections::HashMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -152,6 +153,21 @@ impl<'a> Measured<'a> {
         Finding { account, peak_bytes, limit_bytes, baseline_bytes: None, lines }
     }
 
+    /// A budget for the heap alone may pass over most of the host's memory.
+    fn hint(&self, findings: &[Finding]) -> Option<String> {
+        let Summary { run, replayed, totals, .. } = &self.summary;
+        if findings.iter().any(|finding| finding.account.layer == Some(Layer::Mmap)) {
+            return None;
+        }
+        let judged = self
+            .entries
+            .iter()
+            .filter(|entry| findings.iter().any(|it| it.account == entry.account));
+        judged
+            .filter_map(|entry| entry.id)
+            .find_map(|id| hint_at_mappings(run, replayed, totals, id))
+    }
+
     fn gaps(&self) -> Vec<String> {
         let Summary { run, replayed, .. } = &self.summary;
         let incomplete = replayed.outcomes.values().filter(|outcome| !outcome.is_complete);
@@ -254,7 +270,10 @@ pub fn run(
     let written = if json {
         write_json(out, &check.to_json())
     } else {
-        check.write_text(out, Style::of(&std::io::stdout()), &mut now.namer)
+        let hint = now.hint(&check.findings);
+        check
+            .write_text(out, Style::of(&std::io::stdout()), &mut now.namer)
+            .and_then(|()| hint.iter().try_for_each(|hint| writeln!(out, "{hint}")))
     };
     let written = written.and_then(|()| out.flush());
     now.warn();

@@ -16,7 +16,7 @@ pub struct Arguments {
     a: PathBuf,
     /// The same, for the other side
     b: PathBuf,
-    /// When, for a side that does not say: peak, end, oom, or a time such as 1.5s
+    /// When, for a side that does not say: peak (each account's own), end, oom, or a time such as 1.5s
     #[arg(long, value_name = "WHEN", default_value = "peak")]
     at: At,
     #[command(flatten)]
@@ -86,6 +86,8 @@ pub fn run(
         write_json(out, &diff.to_json())?;
     } else {
         diff.write_text(out, Style::of(&std::io::stdout()), a.0 != b.0)?;
+        let hint = snapshots[1].hint(&runs[1], &filters.accounts());
+        hint.iter().try_for_each(|hint| writeln!(out, "{hint}"))?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -35,7 +35,7 @@ pub struct Filters {
     /// Count files and binaries whose path contains this as your own code
     #[arg(long, value_name = "TEXT")]
     pub own: Vec<String>,
-    /// Do not count those whose path contains this as your own code
+    /// Do not count paths, or native functions, whose name contains this as your own code
     #[arg(long, value_name = "TEXT")]
     pub not_own: Vec<String>,
 }

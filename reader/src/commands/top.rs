@@ -46,6 +46,8 @@ pub fn run(
         write_json(out, &top.to_json(&run))?;
     } else {
         top.write_text(out, Style::of(&std::io::stdout()), &mut namer)?;
+        let hint = snapshot.hint(&run, &source.filters.accounts());
+        hint.iter().try_for_each(|hint| writeln!(out, "{hint}"))?;
     }
     out.flush()?;
     reading::warn(&run, &snapshot.replayed, &namer);

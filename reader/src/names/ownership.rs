@@ -16,6 +16,10 @@ const FOREIGN_SOURCE_FOLDERS: &[&str] = &[
     "/rustlib/",
     "/.cargo/registry/",
     "/site-packages/",
+    "/jemalloc/src/",
+    "/jemalloc/include/",
+    "/mimalloc/src/",
+    "/gperftools/src/",
 ];
 const FOREIGN_FUNCTION_PREFIXES: &[&str] = &[
     "std::",
@@ -30,8 +34,11 @@ const FOREIGN_FUNCTION_PREFIXES: &[&str] = &[
     "cudaMalloc",
     "cudaHostAlloc",
     "_PyEval_",
+    "je_",
+    "tcmalloc::",
 ];
 /// A function that is only some short prefix and one of these, like `xmalloc`, is an allocator.
+/// So is all in a file of such a name.
 const ALLOCATOR_NAMES: &[&str] = &["malloc", "calloc", "realloc", "strdup"];
 
 /// Paths that contain one of these are own code, or are not, whatever the rules say.
@@ -94,6 +101,9 @@ impl OwnCode {
     ) -> bool {
         let (file, function) =
             (symbol.file.as_deref(), symbol.function.as_deref().unwrap_or_default());
+        if contains_any(function, &self.exclude) {
+            return false;
+        }
         file.and_then(|file| self.overridden(file)).unwrap_or_else(|| {
             // An installed library, as in a conda environment, has no debug information.
             let is_installed = file.is_none()
@@ -102,8 +112,9 @@ impl OwnCode {
                 && !prefix
                     .and_then(|prefix| binary_path.strip_prefix(prefix))
                     .is_some_and(|rest| rest.trim_start_matches("bin/../").starts_with("lib"));
-            let is_foreign_source =
-                file.is_some_and(|file| contains_any(file, FOREIGN_SOURCE_FOLDERS));
+            let is_foreign_source = file.is_some_and(|file| {
+                contains_any(file, FOREIGN_SOURCE_FOLDERS) || is_allocator_file(file)
+            });
             !(is_foreign_source
                 || is_foreign_function(function)
                 || (is_installed && self.overridden(binary_path).is_none()))
@@ -117,6 +128,18 @@ pub fn installed_prefix(binary_path: &str) -> Option<&str> {
     let (folder, file_name) = binary_path.rsplit_once('/')?;
     let is_program = !file_name.contains(".so") && !libraries::is_interpreter(file_name);
     folder.strip_suffix("bin").filter(|prefix| is_program && prefix.ends_with('/'))
+}
+
+fn allocator_prefix(name: &str) -> Option<&str> {
+    let prefix = ALLOCATOR_NAMES.iter().find_map(|allocator| name.strip_suffix(allocator));
+    prefix.filter(|prefix| prefix.len() <= 3)
+}
+
+/// As `zmalloc.c`. A name such as `malloc.c` or `my_malloc.c` is as likely to be a program's.
+fn is_allocator_file(path: &str) -> bool {
+    let stem = path.rsplit('/').next().and_then(|name| name.strip_suffix(".c"));
+    stem.and_then(allocator_prefix)
+        .is_some_and(|prefix| !prefix.is_empty() && !prefix.ends_with('_'))
 }
 
 fn is_foreign_function(function: &str) -> bool {
@@ -134,9 +157,7 @@ fn is_foreign_function(function: &str) -> bool {
         }
         None => signature.rsplit(' ').next().unwrap_or_default(),
     };
-    let is_allocator = ALLOCATOR_NAMES
-        .iter()
-        .any(|allocator| name.strip_suffix(allocator).is_some_and(|prefix| prefix.len() <= 3));
+    let is_allocator = allocator_prefix(name).is_some();
     let is_runtime = name == "_start" || function.starts_with("operator new");
     is_allocator
         || is_runtime
@@ -166,5 +187,7 @@ mod tests {
         ];
         assert_eq!(foreign.map(is_foreign_function), [true; 7]);
         assert_eq!(own.map(is_foreign_function), [false; 4]);
+        let files = ["src/zmalloc.c", "malloc.c", "/a/my_malloc.c", "testmalloc.c"];
+        assert_eq!(files.map(is_allocator_file), [true, false, false, false]);
     }
 }

@@ -19,7 +19,7 @@ pub struct Leak {
     pub bytes_per_second: u64,
 }
 
-/// Fastest first. `replayed` comes from the same request, which this replays once more.
+/// Fastest first, but those of brief processes last. `replayed` comes from the same request, which this replays once more.
 pub fn find(run: &Run, request: &Request, replayed: &Replayed, namer: &mut Namer) -> Vec<Leak> {
     let (mut growth, mut site_names) = (Growth::default(), HashMap::new());
     for (&process, outcome) in &replayed.outcomes {
@@ -74,7 +74,13 @@ pub fn find(run: &Run, request: &Request, replayed: &Replayed, namer: &mut Namer
         leak.bytes_per_second = leak.bytes_per_second.saturating_add(rate.bytes_per_second);
     }
     let mut leaks: Vec<_> = leaks.into_values().collect();
-    leaks.sort_by_key(|leak| std::cmp::Reverse(leak.bytes_per_second));
+    // A helper that is gone in a moment grows fast, and to no harm.
+    let lasted = |process: usize| {
+        let life_ns =
+            replayed.outcomes[&process].end_ns.saturating_sub(run.processes[process].start_ns);
+        life_ns >= replayed.end_ns / 10
+    };
+    leaks.sort_by_key(|leak| std::cmp::Reverse((lasted(leak.row.process), leak.bytes_per_second)));
     leaks
 }
 

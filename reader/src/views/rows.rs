@@ -9,7 +9,7 @@ use crate::units::shortened;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
-const MAX_PLAIN_NAME_BYTES: usize = 120;
+const MAX_PLAIN_NAME_BYTES: usize = 100;
 
 #[derive(Clone, Debug)]
 pub struct Row {

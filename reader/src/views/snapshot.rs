@@ -5,7 +5,7 @@ use crate::analysis::{Holdings, Moment, OutOfMemory, Totals};
 use crate::names::{Key, Namer};
 use crate::replay::{Replayed, Request, replay};
 use crate::run::{Ended, Run};
-use crate::selection::{AccountFilter, check_reached};
+use crate::selection::{AccountFilter, check_reached, hint_at_mappings};
 use crate::units;
 use anyhow::{Context, Result};
 
@@ -76,6 +76,11 @@ impl Snapshot {
         }
         let held = self.holdings.in_account(self.account);
         rows::largest_stacks(namer, |process| self.replayed.origins(process), &held, limit)
+    }
+
+    pub fn hint(&self, run: &Run, filter: &AccountFilter) -> Option<String> {
+        hint_at_mappings(run, &self.replayed, &self.totals, self.account)
+            .filter(|_| filter.layer.is_none())
     }
 
     pub fn title(&self, run: &Run) -> String {

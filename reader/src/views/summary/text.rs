@@ -3,6 +3,7 @@
 use super::processes::short_command;
 use super::{Entry, Summary};
 use crate::names::{Key, Namer};
+use crate::selection::hint_at_mappings;
 use crate::units::shortened;
 use crate::units::{self, bytes, count};
 use crate::views::table::Table;
@@ -36,6 +37,10 @@ impl Summary<'_> {
             .iter()
             .try_for_each(|remark| writeln!(out, "  {}", printable(remark)))?;
         self.write_top_lines(out, style, namer, line_count)?;
+        let featured = self.featured_account().filter(|_| self.filter.layer.is_none());
+        let hint =
+            featured.and_then(|id| hint_at_mappings(self.run, &self.replayed, &self.totals, id));
+        hint.iter().try_for_each(|hint| writeln!(out, "{hint}"))?;
 
         let mut gpus: Vec<_> =
             entries.iter().filter(|entry| entry.account.layer == Some(Layer::Driver)).collect();
