@@ -8,7 +8,10 @@ static VDSO_GET_TIME: AtomicUsize = AtomicUsize::new(0);
 
 /// Until this is called, each reading is a system call.
 pub fn use_vdso() {
-    let address = elf::find_map(|module| module.symbol(arch::VDSO_CLOCK));
+    // glibc 2.17 has a variable of the same name, which would be found where there is no vDSO.
+    let address = elf::find_map(|module| {
+        module.answers_to(c"linux-vdso.so.1").then(|| module.symbol(arch::VDSO_CLOCK))?
+    });
     VDSO_GET_TIME.store(address.unwrap_or(0), Relaxed);
 }
 

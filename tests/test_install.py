@@ -1,9 +1,4 @@
-"""Each way to install, outside the checkout and with its build folder gone.
-
-These take four full builds and need qemu-user, so they run only by name:
-
-    scripts/test tests/install_checks.py
-"""
+"""Each way to install, outside the checkout and with its build folder gone."""
 
 import json
 import os
@@ -18,14 +13,18 @@ from harness import CACHE, MIB, PROGRAMS, ROOT, TESTS, account, build_once, call
 
 # One worker builds for all of them.
 pytestmark = pytest.mark.xdist_group("install")
-BUILD_SECONDS = 3600
+
+
+def build_with(*command, **options):
+    """At the lowest priority, so that the tests beside it keep their pace."""
+    call(["nice", "-n", "19", *command], timeout=3600, **options)
 
 
 @pytest.fixture(scope="session")
 def released(shared_folder):
     def build(folder):
         shutil.rmtree(ROOT / "dist", ignore_errors=True)
-        call([ROOT / "scripts/release"], timeout=BUILD_SECONDS)
+        build_with(ROOT / "scripts/release")
         shutil.copytree(ROOT / "dist", folder)
 
     return build_once(shared_folder / "dist", build)
@@ -38,16 +37,12 @@ def from_git(shared_folder):
     def build(folder):
         clone, target = folder / "clone", folder / "target"
         call(["git", "clone", "--quiet", ROOT, clone])
-        options = {
-            "env": {"CARGO_TARGET_DIR": target, "MEMHOOK_EMBED_LIBRARY": ""},
-            "timeout": BUILD_SECONDS,
-        }
+        variables = {"CARGO_TARGET_DIR": target, "MEMHOOK_EMBED_LIBRARY": ""}
         call([sys.executable, "-m", "venv", folder / "by pip"])
-        call(
-            [folder / "by pip/bin/python", "-m", "pip", "install", f"git+file://{clone}"], **options
-        )
+        pip = [folder / "by pip/bin/python", "-m", "pip"]
+        build_with(*pip, "install", f"git+file://{clone}", env=variables)
         cargo = ["cargo", "install", "--locked", "--git", f"file://{clone}", "memhook"]
-        call([*cargo, "--root", folder / "by cargo"], **options)
+        build_with(*cargo, "--root", folder / "by cargo", env=variables)
         shutil.rmtree(clone)
         shutil.rmtree(target)
 
@@ -117,7 +112,10 @@ def test_the_tarball(released, program, tmp_path):
 
 @pytest.mark.parametrize("processor", ["x86_64", "aarch64"])
 def test_the_main_job_on_glibc_2_17(processor, released, tmp_path):
-    """That glibc has no _dl_find_object. Both the program and the reader run under qemu."""
+    """That glibc has no _dl_find_object, and qemu no vDSO.
+
+    Both the program and the reader run under qemu.
+    """
     prefix = unpack(released, processor, tmp_path / "prefix")
     (toolchain,) = CACHE.glob("toolchain-*")
     triple = f"{processor}-conda-linux-gnu"
