@@ -55,9 +55,13 @@ def measure(command, variables=None, keeps_output=False):
 
 
 def medians(rounds, *contenders):
-    """Runs the contenders in turn, so that a change in the machine's speed hits them all."""
+    """Runs the contenders in turn. `relative` is to the first one's wall time in the same round,
+    since a shared machine's speed changes from one round to the next."""
     results = [[contender() for contender in contenders] for _ in range(rounds)]
-    fields = ("wall", "cpu", "rss", "log")
+    results = [
+        [run | {"relative": run["wall"] / runs[0]["wall"]} for run in runs] for runs in results
+    ]
+    fields = ("wall", "relative", "cpu", "rss", "log")
     return [
         {field: statistics.median(run[field] for run in runs) for field in fields}
         for runs in zip(*results)
@@ -81,19 +85,20 @@ def compare(name, rounds, command, peer_command, variables=None, times_itself=Fa
     def timed(run):
         return run | {"wall": float(run["printed"])} if times_itself else run
 
-    bare, peer, ours = medians(
+    bare, ours, peer = medians(
         rounds,
         lambda: timed(measure(command, variables)),
-        lambda: timed(measure(peer_command, variables)),
         lambda: timed(recorded(command, variables)),
+        lambda: timed(measure(peer_command, variables)),
     )
+    recorded(command, variables)
     allocations = check_log()
-    added = ours["wall"] - bare["wall"]
-    less = f"{(peer['wall'] - bare['wall']) / added:.1f}x" if added > 0 else "beyond measuring"
+    added = ours["relative"] - 1
+    less = f"{(peer['relative'] - 1) / added:.1f}x" if added > 0 else "beyond measuring"
     print(f"{name}: bare {bare['wall']:.2f} s; memhook adds less than the peer by {less}")
     for label, run in (("memhook", ours), ("peer", peer)):
-        ratios = ", ".join(
-            f"{field} {run[field] / bare[field]:.2f}x" for field in ("wall", "cpu", "rss")
+        ratios = f"wall {run['relative']:.2f}x, " + ", ".join(
+            f"{field} {run[field] / bare[field]:.2f}x" for field in ("cpu", "rss")
         )
         print(
             f"  {label:8}{run['wall']:6.2f} s; of bare: {ratios}; "
@@ -157,14 +162,14 @@ def tensors(rounds):
 
 def modes(rounds):
     command = ["./churn", "1", "5000000"]
-    bare, no_stacks, no_host = medians(
-        3 * rounds,
+    _, no_host, no_stacks = medians(
+        5 * rounds,
         lambda: measure(command),
-        lambda: recorded(command, {"MEMHOOK_STACKS": "none"}),
         lambda: recorded(command, {"MEMHOOK_HOST": "0"}),
+        lambda: recorded(command, {"MEMHOOK_STACKS": "none"}),
     )
     for name, run in (("MEMHOOK_STACKS=none", no_stacks), ("MEMHOOK_HOST=0", no_host)):
-        print(f"churn 1, {name}: adds {run['wall'] / bare['wall'] - 1:.0%}")
+        print(f"churn 1, {name}: adds {run['relative'] - 1:.0%}")
     bare, ours = medians(
         40 * rounds, lambda: measure(["/bin/true"]), lambda: recorded(["/bin/true"])
     )

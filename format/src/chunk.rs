@@ -15,7 +15,7 @@
 //! tag 2  Python frame   value: dropped << 1 | is_entry; then code, line
 //! ```
 //!
-//! With no step, forms 0 to 2 advance the stamp by one and form 3 keeps it.
+//! With no step, the stamp stays as it was.
 
 use crate::number::{self, Checksum, MAX_NUMBER_BYTES, unzigzag, zigzag};
 use crate::record::{FieldReader, FieldWriter, HeapApi, MAX_TEXT_BYTES, Record};
@@ -137,7 +137,7 @@ impl Encoder {
         fields: [u64; FIELDS],
     ) -> Result<(), ChunkFull> {
         let step = zigzag(address.wrapping_sub(self.address) as i64 >> 3);
-        self.append_short(buffer, stamp, (step << 3 | form, 1), fields)?;
+        self.append_short(buffer, stamp, step << 3 | form, fields)?;
         self.address = address;
         Ok(())
     }
@@ -147,7 +147,7 @@ impl Encoder {
         &mut self,
         buffer: &mut [u8],
         stamp: u64,
-        head: Head,
+        head: u64,
         fields: [u64; FIELDS],
     ) -> Result<(), ChunkFull> {
         let room = buffer.get_mut(self.length..).ok_or(ChunkFull)?;
@@ -182,12 +182,9 @@ impl Encoder {
     }
 }
 
-/// A record's first number, and the stamp step that it implies.
-type Head = (u64, u64);
-
 #[inline(always)]
-fn other_head(tag: u64, value: u64) -> Head {
-    ((value << 2 | tag) << 3 | FORM_OTHER, 0)
+fn other_head(tag: u64, value: u64) -> u64 {
+    (value << 2 | tag) << 3 | FORM_OTHER
 }
 
 struct Size {
@@ -217,8 +214,8 @@ struct Output<'a> {
 
 impl Output<'_> {
     #[inline(always)]
-    fn head(&mut self, (head, implied_step): Head, stamp_step: u64) {
-        if stamp_step == implied_step {
+    fn head(&mut self, head: u64, stamp_step: u64) {
+        if stamp_step == 0 {
             self.number(head);
         } else {
             self.number(head | HAS_STEP);
@@ -263,12 +260,9 @@ impl Decoder {
             return Ok(None);
         }
         self.head = self.number(chunk)?;
-        let step = if self.head & HAS_STEP != 0 {
-            self.number(chunk)?
-        } else {
-            u64::from(self.head & 3 != FORM_OTHER)
-        };
-        self.stamp = self.stamp.checked_add(step).ok_or(Malformed)?;
+        if self.head & HAS_STEP != 0 {
+            self.stamp = self.stamp.checked_add(self.number(chunk)?).ok_or(Malformed)?;
+        }
         Ok(Some(self.stamp))
     }
 

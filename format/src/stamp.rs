@@ -1,4 +1,4 @@
-//! A stamp is an event's place in its process's order: a count of events, or a reading of the clock.
+//! A stamp is an event's place in its process's order: a count, or a reading of the clock.
 
 /// Fine enough to tell any two readings apart, and coarse enough for a busy thread's steps to take
 /// one byte.

@@ -78,7 +78,7 @@ impl Lane {
 
     /// Says whose events follow.
     pub(super) fn introduce_thread(&mut self, serial: u64) {
-        self.stamp = self.recorder.stamps.next().max(self.stamp);
+        self.stamp = self.recorder.stamps.next(self.stamp);
         self.tick = 0;
         self.thread_name = process::thread_name();
         let (name, handle) = (self.thread_name, process::thread_handle() as u64);
@@ -89,8 +89,8 @@ impl Lane {
     /// Takes a stamp: before the real call for a free, and after it for an allocation.
     #[inline(always)]
     pub fn now(&mut self, timing: Timing) -> Moment {
-        let stamp = self.recorder.stamps.next().max(self.stamp);
-        self.gaps_in_chunk += u32::from(stamp != self.stamp + 1);
+        let stamp = self.recorder.stamps.next(self.stamp);
+        self.gaps_in_chunk += u32::from(stamp != self.stamp);
         self.stamp = stamp;
         let is_counted = stamp::elapsed_ns(stamp).is_none();
         let tick = if is_counted { clock::tick() } else { stamp >> TICK_SHIFT };

@@ -1,8 +1,11 @@
 //! Stamps put all threads' events in one causal order.
 //!
-//! A shared counter is cheapest until cores fight over it. Then the process changes to the clock,
-//! for good. Clock stamps are all above counted ones, and a thread that learns of an event from
-//! after the change also sees the change, so the order holds across it.
+//! A lane keeps its stamp for as long as no other takes one, as its own events are in order anyway.
+//! Whoever learns of an event also sees the counter as that event left it, and so takes a higher one.
+//!
+//! The counter is cheapest until cores fight over it. Then the process changes to the clock, for
+//! good. Clock stamps are all above counted ones, and a thread that learns of an event from after
+//! the change also sees the change, so the order holds across it.
 
 use crate::raw::clock;
 use memhook_format::stamp::{self, CLOCK_UNIT_NS};
@@ -13,6 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 struct OwnCacheLine(AtomicU64);
 
 pub struct Stamps {
+    /// The last stamp that it gave. It starts above a new lane's.
     counter: OwnCacheLine,
     uses_clock: AtomicBool,
     clock_is_coarse: AtomicBool,
@@ -29,12 +33,15 @@ impl Stamps {
         }
     }
 
+    /// `last` is the lane's last stamp, or 0.
     #[inline(always)]
-    pub fn next(&self) -> u64 {
+    pub fn next(&self, last: u64) -> u64 {
         if self.uses_clock.load(Acquire) {
-            stamp::from_clock(self.elapsed_ns())
+            stamp::from_clock(self.elapsed_ns()).max(last)
+        } else if self.counter.0.load(Relaxed) == last {
+            last
         } else {
-            self.counter.0.fetch_add(1, Relaxed)
+            self.counter.0.fetch_add(1, Relaxed) + 1
         }
     }
 
