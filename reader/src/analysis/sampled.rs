@@ -25,7 +25,6 @@ pub struct GpuReading {
 #[derive(Clone, Debug, Default)]
 pub struct SampledHost {
     pub host: usize,
-    pub sample_count: usize,
     /// The processes' sum when it was highest, with its parts. `pid` means nothing.
     pub fullest: ProcessSample,
     /// How many processes that is the sum of.
@@ -119,23 +118,23 @@ fn of_host(host: usize, readings: &[&(u64, Sample)], pids: &HashSet<u32>) -> Sam
             cgroup_limit_bytes: chosen().filter_map(|process| process.cgroup_limit_bytes).min(),
         }
     });
-    let fullest = totals.clone().zip(readings).max_by_key(|(total, _)| total.rss_bytes);
+    let totals: Vec<_> = totals.collect();
+    let fullest = totals.iter().zip(readings).max_by_key(|(total, _)| total.rss_bytes);
     let in_fullest = fullest.iter().flat_map(|(_, (_, sample))| &sample.processes);
     let process_count = in_fullest.filter(|process| pids.contains(&process.pid)).count();
     let rails = || readings.iter().filter_map(|(_, sample)| sample.rails);
     SampledHost {
         host,
-        sample_count: readings.len(),
         readings: readings
             .iter()
-            .zip(totals.clone())
+            .zip(&totals)
             .map(|((time_ns, sample), total)| HostReading {
                 time_ns: *time_ns,
                 rss_bytes: total.rss_bytes,
                 power_mw: sample.rails.and_then(|rails| rails.total_mw),
             })
             .collect(),
-        fullest: fullest.map(|(total, _)| total).unwrap_or_default(),
+        fullest: fullest.map(|(total, _)| total.clone()).unwrap_or_default(),
         process_count,
         mean_rails: rails().next().map(|_| PowerRails {
             gpu_mw: mean(rails().map(|rails| rails.gpu_mw)),

@@ -225,7 +225,7 @@ impl<'a> Namer<'a> {
         frames
     }
 
-    /// Equal just where the `Key::Stack` labels are. A large heap's would take gigabytes of text.
+    /// Equal just where the `Key::Stack` labels are. A large heap's take long to spell out.
     pub fn stack_identity(&mut self, of: Of, origin: u32) -> Vec<u32> {
         let mut texts = std::mem::take(&mut self.frame_texts);
         let mut known = self.text_ids.remove(&of.process).unwrap_or_default();

@@ -3,8 +3,7 @@
 use super::html::{Html, html};
 use super::scopes::Device;
 use crate::names::{Key, Namer};
-use crate::units::shortened;
-use crate::units::{self, bytes};
+use crate::units::{self, bytes, shortened};
 use crate::views::rows::{self, Row};
 use crate::views::summary::{Entry, Summary};
 use memhook_format::record::Layer;

@@ -4,8 +4,7 @@ use crate::FastMap;
 use crate::analysis::Held;
 use crate::names::{Key, Label, Namer, Of};
 use crate::replay::Origins;
-use crate::units;
-use crate::units::shortened;
+use crate::units::{self, shortened};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 

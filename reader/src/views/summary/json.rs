@@ -114,7 +114,7 @@ impl Summary<'_> {
         let sampled =
             self.sampled.hosts.iter().find(|sampled| sampled.host == host).map(|sampled| {
                 json!({
-                    "samples": sampled.sample_count,
+                    "samples": sampled.readings.len(),
                     "rss_peak_bytes": sampled.fullest.rss_bytes,
                     "rss_anonymous_bytes": sampled.fullest.anonymous_bytes,
                     "rss_file_bytes": sampled.fullest.file_bytes,

@@ -1,8 +1,7 @@
 //! Sets the exact figures beside the sampled ones: what nvidia-smi and RSS are made of.
 
 use super::Summary;
-use crate::analysis::GpuReading;
-use crate::analysis::{SampledHost, Split};
+use crate::analysis::{GpuReading, SampledHost, Split};
 use crate::units::{self, bytes};
 use crate::views::Style;
 use crate::views::table::Table;
@@ -122,7 +121,7 @@ impl Summary<'_> {
         sampled: &SampledHost,
     ) -> io::Result<()> {
         let (fullest, count) =
-            (&sampled.fullest, units::counted(sampled.sample_count, "sample", "samples"));
+            (&sampled.fullest, units::counted(sampled.readings.len(), "sample", "samples"));
         let host = if self.run.hosts.len() > 1 { &self.run.hosts[sampled.host] } else { "Host" };
         writeln!(out, "\n{}", style.heading(&format!("{host} memory")))?;
         let [rss, anonymous, file, shared] =

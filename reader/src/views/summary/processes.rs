@@ -1,8 +1,7 @@
 //! The process tree, and for a distributed job a row for each rank.
 
 use super::{Entry, Summary};
-use crate::units::shortened;
-use crate::units::{self, bytes};
+use crate::units::{self, bytes, shortened};
 use crate::views::Style;
 use crate::views::table::Table;
 use std::collections::BTreeMap;
