@@ -85,8 +85,18 @@ impl Encoder {
         crate::journal::published_word(self.length, self.checksum)
     }
 
-    #[inline(always)]
     pub fn append<Text: AsRef<[u8]>>(
+        &mut self,
+        chunk: &mut [u8],
+        stamp: u64,
+        record: &Record<Text>,
+    ) -> Result<(), ChunkFull> {
+        self.append_in(chunk.get_mut(self.length..).ok_or(ChunkFull)?, stamp, record)
+    }
+
+    /// As `append`, given only the room that follows the records so far.
+    #[inline(always)]
+    pub fn append_in<Text: AsRef<[u8]>>(
         &mut self,
         buffer: &mut [u8],
         stamp: u64,
@@ -150,8 +160,7 @@ impl Encoder {
         head: u64,
         fields: [u64; FIELDS],
     ) -> Result<(), ChunkFull> {
-        let room = buffer.get_mut(self.length..).ok_or(ChunkFull)?;
-        let room = room.first_chunk_mut::<MAX_SHORT_RECORD_BYTES>().ok_or(ChunkFull)?;
+        let room = buffer.first_chunk_mut::<MAX_SHORT_RECORD_BYTES>().ok_or(ChunkFull)?;
         let mut out = Output { buffer: room, at: 0, checksum: self.checksum };
         out.head(head, stamp.wrapping_sub(self.stamp));
         for field in fields {
@@ -170,14 +179,14 @@ impl Encoder {
     ) -> Result<(), ChunkFull> {
         let mut size = Size { numbers: 0, max_bytes: 4 * MAX_NUMBER_BYTES };
         record.write_fields(&mut size);
-        if self.length + size.max_bytes > buffer.len() {
+        if size.max_bytes > buffer.len() {
             return Err(ChunkFull);
         }
-        let mut out = Output { buffer, at: self.length, checksum: self.checksum };
+        let mut out = Output { buffer, at: 0, checksum: self.checksum };
         out.head(other_head(TAG_GENERAL, record.kind()), stamp.wrapping_sub(self.stamp));
         out.number(size.numbers);
         record.write_fields(&mut out);
-        (self.length, self.checksum, self.stamp) = (out.at, out.checksum, stamp);
+        (self.length, self.checksum, self.stamp) = (self.length + out.at, out.checksum, stamp);
         Ok(())
     }
 }

@@ -38,6 +38,8 @@ pub enum Field {
     UnrecordedChildren,
     /// 1 if chunks wait in memory, where a kill loses them, and not in the file.
     Buffered,
+    /// Failures that came after all recording had stopped, and gave their room to later ones.
+    OverwrittenFailures,
 }
 
 impl Field {

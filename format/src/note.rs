@@ -36,6 +36,10 @@ pub enum Note {
         file: String,
         lines: Vec<(u32, String)>,
     },
+    /// In a pack: files that belong to installed packages, though their paths do not say so.
+    InstalledFiles {
+        paths: Vec<String>,
+    },
     #[serde(other)]
     Unknown,
 }
@@ -111,6 +115,9 @@ pub struct ProcessSample {
 #[serde(default)]
 pub struct GpuSample {
     pub uuid: String,
+    /// It is a part of the last whole GPU before it in the list.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_mig_instance: bool,
     pub used_bytes: Option<u64>,
     pub free_bytes: Option<u64>,
     pub power_mw: Option<u64>,
@@ -156,4 +163,7 @@ pub struct Symbol {
     pub line: Option<u32>,
     /// The PyTorch operator that this function is the entry of.
     pub operator: Option<String>,
+    /// It is CPython's own, in a binary that has other code too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_cpython: bool,
 }

@@ -12,6 +12,9 @@ pub const OWN_DOMAIN: u64 = 2;
 /// As the `address` or `code` of a path's first frame: the outer frames could not be read.
 pub const CUT_FRAME: u64 = 0;
 
+/// A thread has so many allocations to show that it has got over a failure.
+pub const ALLOCATIONS_TO_RECOVER: u8 = 64;
+
 pub(crate) trait FieldWriter {
     fn number(&mut self, value: u64);
     fn text(&mut self, text: &[u8]);
@@ -73,7 +76,8 @@ records! {
     1 Time { elapsed_ns: u64 }
     /// The lane now belongs to this thread. `serial` is unique in the image; `tid` is not.
     2 Thread { serial: u64, tid: u64, handle: u64, name: Text }
-    3 ThreadName { handle: u64, name: Text }
+    /// A `tid` other than 0 tells the thread from an ended one that had the same handle.
+    3 ThreadName { handle: u64, name: Text, tid: u64 }
     4 ThreadCreated { serial: u64, stack: u64 }
 
     5 HeapAlloc { address: u64, bytes: u64, api: u64, stack: u64 }
@@ -99,7 +103,8 @@ records! {
     16 HandleUnmap { address: u64, bytes: u64 }
     /// Backs one region of a sparse array by `handle`, or with `handle` 0 by nothing.
     17 ArrayMap { array: u64, region: u64, handle: u64 }
-    18 ContextEnd { context: u64 }
+    /// `is_at_exit`: the call came from an exit handler.
+    18 ContextEnd { context: u64, is_at_exit: u64 }
     19 PoolReserve { pool: u64, place: u64, bytes: u64 }
     /// Starts the list of an executable graph's memory nodes, in an order in which they can run.
     20 GraphDefine { graph: u64 }
@@ -112,7 +117,8 @@ records! {
     25 TensorFree { layer: u64, place: u64, address: u64 }
     /// The framework's own totals, after the tensor event before it.
     26 TensorTotals { layer: u64, place: u64, allocated_bytes: u64, reserved_bytes: u64 }
-    27 Failure { layer: u64, place: u64, bytes: u64, stack: u64, api: Text }
+    /// `flags` holds the `failure_flags`.
+    27 Failure { layer: u64, place: u64, bytes: u64, stack: u64, api: Text, flags: u64 }
 
     /// A binary, for the lane's later native frames.
     28 Module { start: u64, end: u64, bias: u64, build_id: Text, path: Text }
@@ -137,12 +143,22 @@ records! {
     37 RangeStart { id: u64, name: Text }
     38 RangeEnd { id: u64 }
 
-    /// `pthread_create` has returned: `handle` now means this thread, and no earlier one.
+    /// `handle` now means this thread, and no earlier one. Only older logs have it.
     39 ThreadHandle { serial: u64, handle: u64 }
     /// The pool's reserve ends with its last block.
     40 PoolDestroy { pool: u64 }
     /// The lane's next stack is `parent`, with one more Python frame from an imported trace.
     41 ImportedFrame { parent: u64, code: u64, line: u64 }
+    /// An allocation soon after a failure, in a layer that is no longer recorded. It only shows
+    /// whether the thread recovered.
+    42 Granted { layer: u64, place: u64, bytes: u64 }
+}
+
+pub mod failure_flags {
+    /// The caller has said that it can do without the block.
+    pub const OPTIONAL: u64 = 1;
+    /// The layer was no longer recorded, so the log does not tell what was held.
+    pub const AFTER_LOSS: u64 = 2;
 }
 
 pub mod map_flags {

@@ -14,6 +14,9 @@ pub const WARNED: &str = "MEMHOOK_WARNED";
 /// Set by `memhook doctor` for its child, the one reader that is to be recorded.
 pub const RECORD_READER: &str = "MEMHOOK_RECORD_READER";
 
+/// The option with which AddressSanitizer starts although the library is loaded before it.
+pub const ASAN_AFTER_US: &str = "verify_asan_link_order=0";
+
 pub const DEFAULT_PARENT_FOLDER: &str = "memhook-logs";
 /// A binary that holds an ELF note with this name is the reader, and is never recorded.
 pub const READER_NOTE_NAME: &[u8; 8] = b"memhook\0";

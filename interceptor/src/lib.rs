@@ -3,11 +3,15 @@
 //! Dependencies run one way: `hooks` -> `stacks` -> `recorder` -> `config` -> `raw`. Nothing here may
 //! call the C library's allocator, take a lock that a hook can wait for, change `errno` or panic.
 
+#[forbid(unsafe_code)]
 mod config;
 mod hooks;
 mod raw;
+#[forbid(unsafe_code)]
 mod recorder;
+#[forbid(unsafe_code)]
 mod stacks;
+#[forbid(unsafe_code)]
 mod stderr;
 
 #[global_allocator]

@@ -1,6 +1,6 @@
 //! The few lines that the library prints.
 
-use crate::raw::file::{Fd, FileIdentity};
+use crate::raw::file::{self, Fd, FileIdentity};
 use crate::raw::{Errno, signals};
 use memhook_format::text;
 
@@ -18,9 +18,9 @@ impl Stderr {
     }
 
     pub fn say(self, message: &str) {
+        let (_blocked, _held) = (signals::Blocked::new(), file::hold_numbers());
         if self.0.is_some() && self.0 == current_identity() {
             let line = format!("memhook: {}\n", text::printable(message));
-            let _blocked = signals::Blocked::new();
             _ = Fd::STDERR.write(line.as_bytes()).map_err(signals::withdraw);
         }
     }

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from ._binary import MemhookError, Probe
 from ._counters import Watch
-from ._frameworks import loaded_torch, synchronize, torch_gpus
+from ._frameworks import synchronize, torch_gpus
+from ._ordinals import visible_uuids
 from ._usage import MIB
 from ._work import Split, split_macs, split_parameters
 
@@ -64,28 +65,6 @@ def get_inst_nano_power() -> PowerDraw:
     return _power_draw(rails, "one sample of the board's power rails")
 
 
-def _visible(uuids: list[str]) -> list[str]:
-    """NVML's GPUs in the order of this process's CUDA ordinals."""
-    torch = loaded_torch()
-    if torch_gpus() and hasattr(torch.cuda.get_device_properties(0), "uuid"):
-        count = torch.cuda.device_count()
-        return [f"GPU-{torch.cuda.get_device_properties(n).uuid}" for n in range(count)]
-    if "CUDA_VISIBLE_DEVICES" not in os.environ:
-        return uuids
-    visible = []
-    for word in os.environ["CUDA_VISIBLE_DEVICES"].replace("MIG-", "GPU-").split(","):
-        word = word.strip()
-        if word.isdecimal():
-            found = uuids[int(word) : int(word) + 1]
-        else:
-            found = [uuid for uuid in uuids if word and uuid.startswith(word)]
-        # CUDA, too, stops at the first entry that names no GPU.
-        if len(found) != 1:
-            break
-        visible += found
-    return visible
-
-
 class Profiler:
     """Samples from another process, between `start` and `end`.
 
@@ -114,7 +93,7 @@ class Profiler:
         """After `end`, every visible GPU's figures, by `cuda:N`."""
         self._probe: Probe | None = None
         self._watch: Watch | None = None
-        self._uuids: list[str] = []
+        self._devices: list[dict[str, Any]] = []
 
     def start(self, use_cuda: bool = True) -> None:
         """On a server, `use_cuda=False` measures this process's resident memory instead."""
@@ -131,7 +110,7 @@ class Profiler:
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(probe.close)
             first = probe.receive()
-            self._uuids = [gpu["uuid"] for gpu in first["gpus"]]
+            self._devices = first["gpus"]
             if self.platform == "nano" and first["rails"] is None:
                 raise MemhookError(_NO_RAILS)
             if self.platform == "server" and use_cuda:
@@ -178,7 +157,8 @@ class Profiler:
 
     def _candidates(self, readable: list[str]) -> list[str]:
         """The GPUs that `device` may mean."""
-        visible, wanted = _visible(self._uuids), str(self.device).removeprefix("cuda:")
+        visible, wanted = visible_uuids(self._devices), str(self.device).removeprefix("cuda:")
+        wanted = wanted.replace("MIG-", "GPU-")
         found = [uuid for uuid in visible if uuid in readable]
         if not found:
             raise MemhookError(
@@ -201,7 +181,7 @@ class Profiler:
         return use
 
     def _gpu_memory(self, tallies: Any, subtracts: bool) -> MemoryUse:
-        gpus, visible = tallies["gpus"], _visible(self._uuids)
+        gpus, visible = tallies["gpus"], visible_uuids(self._devices)
         self.gpus = {
             f"cuda:{ordinal}": self._memory_use(uuid, gpus[uuid], subtracts, "NVML, whole device,")
             for ordinal, uuid in enumerate(visible)

@@ -37,7 +37,7 @@ fn event() -> impl Strategy<Value = Event> {
                     api: &b""[..],
                     pool: 0,
                 },
-                _ if flags == 0 => Record::ContextEnd { context: 1 + slot % 2 },
+                _ if flags == 0 => Record::ContextEnd { context: 1 + slot % 2, is_at_exit: 0 },
                 _ => Record::CudaFree { key: address, space: KeySpace::Pointer as u64 },
             }
         },
@@ -80,7 +80,7 @@ impl Model {
                 _ = self.device.insert(key, (bytes, context))
             }
             Record::CudaFree { key, .. } => _ = self.device.remove(&key),
-            Record::ContextEnd { context } => self.device.retain(|_, block| block.1 != context),
+            Record::ContextEnd { context, .. } => self.device.retain(|_, block| block.1 != context),
             _ => unreachable!(),
         }
         false

@@ -2,11 +2,12 @@
 
 mod folder;
 mod load_order;
+mod sanitizer;
 
 pub use folder::{absolute, make_folders};
 
 use crate::raw::private_stack::PrivateStack;
-use crate::raw::{clock, elf, environ, file, process};
+use crate::raw::{clock, elf, environ, file, heap, process};
 use crate::stderr::Stderr;
 use memhook_format::settings::{self, StackMode};
 use memhook_format::text;
@@ -26,6 +27,7 @@ pub struct Config {
     pub command: Vec<Vec<u8>>,
     pub logged_variables: BTreeMap<String, String>,
     pub rival: load_order::Rival,
+    pub sanitizer: Option<sanitizer::Sanitizer>,
     pub preloads: Vec<u8>,
     pub stderr: Stderr,
     /// An ancestor has made the start-up complaints that we would make.
@@ -42,7 +44,13 @@ pub fn get() -> Option<&'static Config> {
 
 impl Config {
     fn read() -> Option<Self> {
-        let rival = load_order::inspect()?;
+        let sanitizer = sanitizer::find().inspect(|_| heap::avoid_static_memory());
+        let mut rival = load_order::inspect()?;
+        if sanitizer.is_some_and(|sanitizer| sanitizer.install_hooks.is_some()) {
+            rival.explanation = None;
+        } else if sanitizer.is_some() {
+            rival.explanation = Some("the sanitizer's allocator comes before ours and does not report every block; link its runtime as a shared library, and do not preload it".into());
+        }
         clock::use_vdso();
 
         let mut variables = Variables {
@@ -86,6 +94,7 @@ impl Config {
                 .filter_map(|&name| Some((name.into(), text::from_bytes(&environ::get(name)?))))
                 .collect(),
             rival,
+            sanitizer,
             preloads: environ::get("LD_PRELOAD").unwrap_or_default(),
             stderr: variables.stderr,
             was_warned: variables.is_quiet,

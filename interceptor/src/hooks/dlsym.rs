@@ -1,4 +1,4 @@
-//! `dlsym`, through which most programs find CUDA, and `dlclose`.
+//! `dlsym`, through which most programs find CUDA.
 //!
 //! glibc takes the scope of a lookup from the return address. So a lookup that does not concern us
 //! goes on by a jump, as if we were not there.
@@ -11,7 +11,6 @@ use std::ffi::{CStr, c_char};
 
 next_functions! {
     DLSYM = c"dlsym",
-    DLCLOSE = c"dlclose",
 }
 
 const DEFAULT: usize = 0;
@@ -20,6 +19,8 @@ const NEXT_AFTER_CALLER: usize = usize::MAX;
 intercept!("dlsym", look_up);
 
 extern "C-unwind" fn look_up(call: Call) -> Outcome {
+    // A sanitizer starts by looking up the functions that it replaces, before it allocates anything.
+    heap::decide_mode();
     // SAFETY: dlsym's second argument is a C string.
     let name = unsafe { CStr::from_ptr(call.argument(1) as *const c_char) };
     match own_answer(call.argument(0), name, call.return_address()) {
@@ -83,12 +84,4 @@ fn without_our_export(handle: usize, name: &CStr, caller: usize) -> Option<usize
         real(DEFAULT, name);
     }
     local.or(Some(0))
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn dlclose(handle: usize) -> i32 {
-    // SAFETY: the program's argument.
-    let status = unsafe { DLCLOSE.call([handle]) } as i32;
-    elf::refresh_unload_count();
-    status
 }

@@ -2,7 +2,9 @@
 //!
 //! SAFETY, for each call of a `Next` in this file: it gets the arguments of the hook of its name.
 
+use super::failures::{self, Failure};
 use super::next::{Next, next_functions};
+use super::sanitizers;
 use crate::raw::call::invoke;
 use crate::raw::thread::{self, Raised};
 use crate::raw::{memory, process};
@@ -25,45 +27,62 @@ next_functions! {
 }
 
 const UNDECIDED: u8 = 0;
-const OFF: u8 = 1;
 /// The next allocator is glibc's, which calls no hooked function.
 const DIRECT: u8 = 2;
 /// Another allocator, whose own calls of malloc and mmap must not be counted again.
-const GUARDED: u8 = 3;
+const GUARDED: u8 = 4;
+/// In this mode and the other odd ones, calls go straight on.
+const OFF: u8 = 1;
+/// A sanitizer's allocator, which reports its blocks to `sanitizers`.
+const SANITIZED: u8 = 3;
+/// The same, but for aligned blocks.
+const SANITIZED_UNLESS_ALIGNED: u8 = 5;
 static MODE: AtomicU8 = AtomicU8::new(UNDECIDED);
 
-/// Whether a call that starts now belongs in the host layers.
+/// Whether a call that starts now belongs in the heap layer.
 #[inline(always)]
-pub(super) fn is_recorded() -> bool {
+fn is_recorded() -> bool {
     match MODE.load(Relaxed) {
         DIRECT => true,
-        OFF => false,
+        mode if mode & OFF != 0 => false,
         _ => is_recorded_slowly(),
     }
 }
 
+#[inline(never)]
+fn is_recorded_slowly() -> bool {
+    decide_mode() & OFF == 0 && !thread::state().is_in_allocator.get()
+}
+
+/// Whether the host layers are left out.
 pub(super) fn is_off() -> bool {
-    !is_recorded() && MODE.load(Relaxed) == OFF
+    decide_mode() == OFF
 }
 
 pub(super) fn is_glibcs() -> bool {
-    is_recorded() && MODE.load(Relaxed) == DIRECT
+    decide_mode() == DIRECT
 }
 
-#[inline(never)]
-fn is_recorded_slowly() -> bool {
-    if MODE.load(Relaxed) == UNDECIDED {
-        let is_glibc = |next: &&Next| {
-            next.definer().is_some_and(|(module, _)| module.answers_to(c"libc.so.6"))
+#[inline(always)]
+pub(super) fn decide_mode() -> u8 {
+    #[cold]
+    fn decide() -> u8 {
+        let is_glibc =
+            |next: &&Next| next.ask_definer(|module| module.answers_to(c"libc.so.6")) == Some(true);
+        let config = config::get().filter(|config| config.records_host);
+        let mode = match config.map(|config| config.sanitizer) {
+            Some(Some(sanitizer)) if sanitizer.misses_aligned_blocks => SANITIZED_UNLESS_ALIGNED,
+            Some(Some(_)) => SANITIZED,
+            Some(None) if NEXT.iter().all(is_glibc) => DIRECT,
+            Some(None) => GUARDED,
+            None => OFF,
         };
-        let mode = match config::get() {
-            Some(config) if config.records_host && NEXT.iter().all(is_glibc) => DIRECT,
-            Some(config) if config.records_host => GUARDED,
-            _ => OFF,
-        };
-        MODE.store(mode, Relaxed);
+        if MODE.swap(mode, Relaxed) == UNDECIDED && mode != OFF {
+            sanitizers::listen();
+        }
+        mode
     }
-    MODE.load(Relaxed) != OFF && !thread::state().is_in_allocator.get()
+    Some(MODE.load(Relaxed)).filter(|&mode| mode != UNDECIDED).unwrap_or_else(decide)
 }
 
 #[inline(always)]
@@ -81,16 +100,24 @@ fn write_allocation(lane: &mut Entered, api: HeapApi, address: usize, bytes: usi
     lane.write(Timing::of_host_block(bytes), &record);
 }
 
-#[cold]
-pub(super) fn record_failure(layer: Layer, api: &str, bytes: usize) {
-    if let Some(mut lane) = recorder::enter(Scope::Host) {
-        let (layer, place, api) = (layer as u64, Place::Host.code(), api.as_bytes());
-        let stack = stacks::capture(&mut lane);
-        lane.write(
-            Timing::Exact,
-            &Record::Failure { layer, place, bytes: bytes as u64, stack, api },
-        );
+#[inline(always)]
+pub(super) fn record_allocation(api: HeapApi, address: usize, bytes: usize) {
+    match recorder::enter(Scope::Host) {
+        Some(mut lane) => write_allocation(&mut lane, api, address, bytes),
+        None => failures::note_unrecorded(Layer::Heap, Place::Host, bytes),
     }
+}
+
+#[inline(always)]
+pub(super) fn record_free(address: usize) {
+    if let Some(mut lane) = recorder::enter(Scope::Host) {
+        lane.write(Timing::Rough, &Record::HeapFree { address: address as u64 });
+    }
+}
+
+#[cold]
+fn record_failure(api: HeapApi, bytes: usize) {
+    Failure::new(Layer::Heap, Place::Host, bytes, api.name()).record();
 }
 
 #[inline(always)]
@@ -104,12 +131,20 @@ pub(super) fn allocate(api: HeapApi, bytes: usize, real: impl FnOnce() -> usize)
     }
     if address == 0 {
         if bytes != 0 && process::errno() == libc::ENOMEM {
-            record_failure(Layer::Heap, api.name(), bytes);
+            record_failure(api, bytes);
         }
-    } else if let Some(mut lane) = recorder::enter(Scope::Host) {
-        write_allocation(&mut lane, api, address, bytes);
+    } else {
+        record_allocation(api, address, bytes);
     }
     address
+}
+
+#[inline(always)]
+fn allocate_aligned(api: HeapApi, bytes: usize, real: impl FnOnce() -> usize) -> usize {
+    match decide_mode() {
+        SANITIZED_UNLESS_ALIGNED => sanitizers::record_unless_reported(api, bytes, real),
+        _ => allocate(api, bytes, real),
+    }
 }
 
 #[inline(always)]
@@ -117,9 +152,7 @@ pub(super) fn release(address: usize, real: impl FnOnce()) {
     if address == 0 || !is_recorded() {
         return real();
     }
-    if let Some(mut lane) = recorder::enter(Scope::Host) {
-        lane.write(Timing::Rough, &Record::HeapFree { address: address as u64 });
-    }
+    record_free(address);
     in_allocator(real);
 }
 
@@ -127,18 +160,18 @@ pub(super) fn release(address: usize, real: impl FnOnce()) {
 fn reallocate(api: HeapApi, old: usize, bytes: usize) -> usize {
     // SAFETY: see the top of the file.
     let real = || unsafe { REALLOC.call([old, bytes]) };
-    if old == 0 {
+    // With nothing to free, or no log to take the free, this is an allocation like any other.
+    let Some(mut lane) =
+        (old != 0 && is_recorded()).then(|| recorder::enter(Scope::Host)).flatten()
+    else {
         return allocate(api, bytes, real);
-    }
-    let Some(mut lane) = is_recorded().then(|| recorder::enter(Scope::Host)).flatten() else {
-        return real();
     };
     // Another thread may be given the old address before the real call returns.
     let before = lane.now(Timing::Rough);
     let new = in_allocator(real);
     if new == 0 && bytes != 0 {
         drop(lane);
-        record_failure(Layer::Heap, api.name(), bytes);
+        record_failure(api, bytes);
         return 0;
     }
     lane.write_at(before, &Record::HeapFree { address: old as u64 });
@@ -151,7 +184,7 @@ fn reallocate(api: HeapApi, old: usize, bytes: usize) -> usize {
 /// Lets the two commonest hooks jump on with no frame of their own, where the heap is not recorded.
 #[inline(always)]
 fn bypass(next: &Next) -> Option<usize> {
-    (MODE.load(Relaxed) == OFF).then(|| next.known())?
+    (MODE.load(Relaxed) & OFF != 0).then(|| next.known())?
 }
 
 #[unsafe(no_mangle)]
@@ -218,16 +251,24 @@ unsafe extern "C-unwind" fn reallocarray(old: usize, count: usize, each: usize) 
 unsafe extern "C-unwind" fn posix_memalign(out: usize, alignment: usize, bytes: usize) -> i32 {
     // SAFETY: see the top of the file.
     let real = || unsafe { POSIX_MEMALIGN.call([out, alignment, bytes]) } as i32;
+    // SAFETY: a call that succeeds has stored the address there.
+    let address = |status| if status == 0 { unsafe { memory::read(out) } } else { 0 };
+    if decide_mode() == SANITIZED_UNLESS_ALIGNED {
+        let mut status = 0;
+        sanitizers::record_unless_reported(HeapApi::PosixMemalign, bytes, || {
+            status = real();
+            address(status)
+        });
+        return status;
+    }
     if !is_recorded() {
         return real();
     }
     let status = in_allocator(real);
-    // SAFETY: the real function has just stored the address there.
-    let address = if status == 0 { unsafe { memory::read(out) } } else { 0 };
     if status == libc::ENOMEM {
-        record_failure(Layer::Heap, HeapApi::PosixMemalign.name(), bytes);
-    } else if address != 0 {
-        allocate(HeapApi::PosixMemalign, bytes, || address);
+        record_failure(HeapApi::PosixMemalign, bytes);
+    } else if address(status) != 0 {
+        allocate(HeapApi::PosixMemalign, bytes, || address(status));
     }
     status
 }
@@ -235,28 +276,30 @@ unsafe extern "C-unwind" fn posix_memalign(out: usize, alignment: usize, bytes: 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn aligned_alloc(alignment: usize, bytes: usize) -> usize {
     // SAFETY: see the top of the file.
-    allocate(HeapApi::AlignedAlloc, bytes, || unsafe { ALIGNED_ALLOC.call([alignment, bytes]) })
+    allocate_aligned(HeapApi::AlignedAlloc, bytes, || unsafe {
+        ALIGNED_ALLOC.call([alignment, bytes])
+    })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn memalign(alignment: usize, bytes: usize) -> usize {
     // SAFETY: see the top of the file.
-    allocate(HeapApi::Memalign, bytes, || unsafe { MEMALIGN.call([alignment, bytes]) })
+    allocate_aligned(HeapApi::Memalign, bytes, || unsafe { MEMALIGN.call([alignment, bytes]) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn valloc(bytes: usize) -> usize {
     // SAFETY: see the top of the file.
-    allocate(HeapApi::Valloc, bytes, || unsafe { VALLOC.call([bytes]) })
+    allocate_aligned(HeapApi::Valloc, bytes, || unsafe { VALLOC.call([bytes]) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn pvalloc(bytes: usize) -> usize {
     // SAFETY: see the top of the file.
-    allocate(HeapApi::Pvalloc, bytes, || unsafe { PVALLOC.call([bytes]) })
+    allocate_aligned(HeapApi::Pvalloc, bytes, || unsafe { PVALLOC.call([bytes]) })
 }
 
-/// The module whose allocator is next.
+/// The module whose allocator is next, if its calls are recorded here.
 pub(super) fn allocator_bias() -> Option<usize> {
-    Some(MALLOC.definer()?.0.bias)
+    MALLOC.ask_definer(|module| module.bias).filter(|_| decide_mode() & OFF == 0)
 }

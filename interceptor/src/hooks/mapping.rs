@@ -2,13 +2,16 @@
 //!
 //! SAFETY, for each call of a `Next` in this file: it gets the arguments of the hook of its name.
 
+use super::failures::{self, Failure};
 use super::heap;
 use super::next::{Next, next_functions};
+use crate::raw::file::{self, Fd};
 use crate::raw::{process, thread};
 use crate::recorder::lane::Timing;
 use crate::recorder::{self, Entered, Scope};
 use crate::stacks;
-use memhook_format::record::{Layer, Record, map_flags};
+use memhook_format::record::{Layer, Place, Record, map_flags};
+use std::ffi::CString;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 next_functions! {
@@ -26,7 +29,8 @@ static HAS_RESERVATIONS: AtomicBool = AtomicBool::new(false);
 
 /// False inside another hooked call, which counts the memory itself.
 fn is_programs_own() -> bool {
-    heap::is_recorded() && !thread::state().is_in_hooked_call.get()
+    let state = thread::state();
+    !(heap::is_off() || state.is_in_allocator.get() || state.is_in_hooked_call.get())
 }
 
 /// Whoever unmaps a counted range ends it, so this also holds inside other hooked calls.
@@ -36,33 +40,52 @@ fn lane_for_unmapping() -> Option<Entered> {
 
 fn note_failure(layer: Layer, api: &str, bytes: usize) {
     if process::errno() == libc::ENOMEM && is_programs_own() {
-        heap::record_failure(layer, api, bytes);
+        Failure::new(layer, Place::Host, bytes, api).record();
     }
 }
 
+/// `None` for a device, such as `/dev/nvidia0`, whose pages are not the host's memory.
+fn layer_of(how: i32, file: Fd) -> Option<Layer> {
+    if how & libc::MAP_ANONYMOUS != 0 {
+        return Some(Layer::Mmap);
+    }
+    if !file.status().is_ok_and(|status| status.is_character_device) {
+        return Some(Layer::File);
+    }
+    // Mapping this one is the old way to ask for anonymous memory.
+    let path = file::read_link(&CString::new(format!("/proc/self/fd/{}", file.0)).ok()?)?;
+    path.ends_with(b"/dev/zero").then_some(Layer::Mmap)
+}
+
 fn map(next: &Next, arguments: [usize; 6]) -> usize {
+    let [_, length, protection, how, descriptor, _] = arguments;
+    let layer = is_programs_own().then(|| layer_of(how as i32, Fd(descriptor as i32))).flatten();
     // SAFETY: see the top of the file.
     let start = unsafe { next.call(arguments) };
-    let [_, length, protection, how, ..] = arguments;
-    let is_file = how as i32 & libc::MAP_ANONYMOUS == 0;
-    let is_reserved = protection as i32 == libc::PROT_NONE;
     let (address, bytes) = (start as u64, length as u64);
-    if start == FAILED {
-        note_failure(if is_file { Layer::File } else { Layer::Mmap }, "mmap", length);
-    } else if !is_programs_own() {
-        if how as i32 & libc::MAP_FIXED != 0
-            && let Some(mut lane) = lane_for_unmapping()
-        {
-            lane.write(Timing::Rough, &Record::Unmap { address, bytes });
+    match layer {
+        Some(layer) if start == FAILED => note_failure(layer, "mmap", length),
+        Some(layer) => record_mapping(layer, start, length, protection as i32 == libc::PROT_NONE),
+        None if start != FAILED && how as i32 & libc::MAP_FIXED != 0 => {
+            if let Some(mut lane) = lane_for_unmapping() {
+                lane.write(Timing::Rough, &Record::Unmap { address, bytes });
+            }
         }
-    } else if let Some(mut lane) = recorder::enter(Scope::Host) {
-        HAS_RESERVATIONS.fetch_or(is_reserved, Relaxed);
-        let flags =
-            u64::from(is_file) * map_flags::FILE + u64::from(is_reserved) * map_flags::RESERVED;
-        let stack = stacks::of_host_block(&mut lane, length);
-        lane.write(Timing::Exact, &Record::Map { address, bytes, flags, stack });
+        None => {}
     }
     start
+}
+
+fn record_mapping(layer: Layer, start: usize, length: usize, is_reserved: bool) {
+    let Some(mut lane) = recorder::enter(Scope::Host) else {
+        return failures::note_unrecorded(layer, Place::Host, length);
+    };
+    HAS_RESERVATIONS.fetch_or(is_reserved, Relaxed);
+    let flags = u64::from(layer == Layer::File) * map_flags::FILE
+        + u64::from(is_reserved) * map_flags::RESERVED;
+    let (address, bytes, stack) =
+        (start as u64, length as u64, stacks::of_host_block(&mut lane, length));
+    lane.write(Timing::Exact, &Record::Map { address, bytes, flags, stack });
 }
 
 #[unsafe(no_mangle)]

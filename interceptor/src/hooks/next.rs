@@ -14,13 +14,13 @@ impl Next {
         Self { name, address: AtomicUsize::new(0) }
     }
 
-    /// The first module after this one that defines the function, with its address there.
-    pub fn definer(&self) -> Option<(Module, usize)> {
+    /// Asks about the first module after this one that defines the function.
+    pub fn ask_definer<T>(&self, ask: impl Fn(Module) -> T) -> Option<T> {
         let mut is_after_us = false;
         elf::find_map(|module| {
             let is_candidate = is_after_us;
             is_after_us |= module.is_own();
-            is_candidate.then(|| Some((module, module.symbol(self.name)?)))?
+            (is_candidate && module.symbol(self.name).is_some()).then(|| ask(module))
         })
     }
 
@@ -39,7 +39,8 @@ impl Next {
         // The second search is for when we were opened by `dlopen`, after the C library.
         let anywhere =
             || elf::find_map(|module| module.symbol(self.name).filter(|_| !module.is_own()));
-        let address = self.definer().map(|(_, address)| address).or_else(anywhere)?;
+        let address =
+            self.ask_definer(|module| module.symbol(self.name)).flatten().or_else(anywhere)?;
         self.address.store(address, Relaxed);
         Some(address)
     }

@@ -23,7 +23,7 @@ struct Operator {
 impl Operator {
     fn bypasses_malloc(&self) -> bool {
         if self.owner.load(Relaxed) == UNDECIDED {
-            let definer_bias = self.next.definer().map(|(module, _)| module.bias);
+            let definer_bias = self.next.ask_definer(|module| module.bias);
             let is_of_allocator = definer_bias.is_some() && definer_bias == heap::allocator_bias();
             self.owner.store(if is_of_allocator { OF_ALLOCATOR } else { OF_OTHER }, Relaxed);
             self.next.find();

@@ -6,7 +6,7 @@ use crate::recorder::{self, write};
 use memhook_format::record::{MAX_TEXT_BYTES, OWN_DOMAIN, Record};
 use std::ffi::{CStr, CString, c_char};
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 /// What NVTX's push and pop return with no tool.
 const NO_TRACKING: i32 = -2;
@@ -15,6 +15,16 @@ const CORE_MODULE: usize = 1;
 const DOMAIN_MODULE: usize = 5;
 const MESSAGE_TYPE_OFFSET: usize = 32;
 const MESSAGE_OFFSET: usize = 40;
+
+/// TensorFlow and JAX skip their own annotations if they get this domain, which changes what their
+/// profiler shows. With no tool, NVTX answers 0.
+const DECLINED_DOMAIN: &[u8] = b"TSL";
+const PAYLOAD_MODULE: u16 = 2;
+/// Such a range has its name in a payload, whose schema we do not read.
+const PAYLOAD_RANGE: &CStr = c"(NVTX payload)";
+
+/// NVTX has chosen this library as its tool.
+static IS_THE_TOOL: AtomicBool = AtomicBool::new(false);
 
 /// One of NVTX's three ways to pass a name.
 trait Message {
@@ -117,7 +127,10 @@ unsafe extern "C" fn register<M: Message>(_domain: u64, name: usize) -> *mut c_c
 
 unsafe extern "C" fn create_domain<M: Message>(name: usize) -> u64 {
     // SAFETY: see above.
-    foldhash::fast::FixedState::default().hash_one(unsafe { M::read(name) }) >> 16 | 1
+    match unsafe { M::read(name) } {
+        name if name == DECLINED_DOMAIN => 0,
+        name => foldhash::fast::FixedState::default().hash_one(name) >> 16 | 1,
+    }
 }
 
 /// Each copy of NVTX in the process calls this once.
@@ -147,6 +160,7 @@ unsafe extern "C" fn InitializeInjectionNvtx2(get_export_table: usize) -> i32 {
         if table == 0 || recorder::current::get().is_none() {
             return 0;
         }
+        IS_THE_TOOL.store(true, Relaxed);
         for (module, slot, callback) in callbacks {
             let (mut slots, mut last_slot) = (std::ptr::null::<*mut *const ()>(), 0u32);
             let arguments = [module, &raw mut slots as usize, &raw mut last_slot as usize];
@@ -154,6 +168,54 @@ unsafe extern "C" fn InitializeInjectionNvtx2(get_export_table: usize) -> i32 {
             {
                 slots.add(slot).read().write(callback);
             }
+        }
+    }
+    1
+}
+
+/// The start of `nvtxExtModuleInfo_t`.
+#[repr(C)]
+struct Extension {
+    version_and_size: [u16; 2],
+    module: u16,
+    segment_count: usize,
+    segments: *const Segment,
+}
+
+#[repr(C)]
+struct Segment {
+    id: usize,
+    slot_count: usize,
+    slots: *mut *const (),
+}
+
+extern "C" fn push_payload(domain: u64) -> i32 {
+    write(&Record::RangePush { domain, name: PAYLOAD_RANGE.to_bytes() });
+    NO_TRACKING
+}
+
+extern "C" fn start_payload() -> u64 {
+    // SAFETY: a C string.
+    unsafe { start::<Narrow>(PAYLOAD_RANGE.as_ptr() as usize) }
+}
+
+/// The payload extension has calls of its own that open and close ranges. NCCL closes with one what
+/// it has opened with a plain call.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn InitializeInjectionNvtxExtension(extension: &Extension) -> i32 {
+    let callbacks: [(usize, *const ()); 4] =
+        [(3, push_payload as _), (4, pop_in as _), (5, start_payload as _), (6, end_in as _)];
+    if extension.module != PAYLOAD_MODULE
+        || extension.segment_count == 0
+        || !IS_THE_TOOL.load(Relaxed)
+    {
+        return 0;
+    }
+    // SAFETY: NVTX's protocol: the one segment lists so many slots.
+    unsafe {
+        let Segment { slot_count, slots, .. } = *extension.segments;
+        for (slot, callback) in callbacks.into_iter().filter(|&(slot, _)| slot < slot_count) {
+            slots.add(slot).write(callback);
         }
     }
     1

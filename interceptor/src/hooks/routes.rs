@@ -4,6 +4,7 @@
 
 use crate::config;
 use crate::raw::elf::{self, Module};
+use crate::raw::loader;
 use crate::raw::registry::Registry;
 use memhook_format::settings;
 use std::ffi::CStr;
@@ -36,7 +37,7 @@ impl Routes {
 
     /// The definition that the code at `caller` would have been bound to.
     pub fn for_caller(&self, caller: usize) -> Option<usize> {
-        let unload_count = elf::unload_count();
+        let unload_count = loader::unload_count();
         let mut known = self.known.iter();
         known
             .find(|route| {

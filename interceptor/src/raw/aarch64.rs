@@ -61,6 +61,23 @@ pub fn registers() -> [usize; 3] {
     [pc, sp, fp]
 }
 
+/// A steadily rising count that needs no help from the kernel.
+#[inline(always)]
+pub fn cycle_count() -> u64 {
+    let count;
+    // SAFETY: only reads the virtual counter, which Linux opens to programs.
+    unsafe { asm!("mrs {}, cntvct_el0", out(reg) count, options(nomem, nostack)) };
+    count
+}
+
+#[inline(always)]
+pub fn rough_cycles_per_ms() -> u64 {
+    let per_second: u64;
+    // SAFETY: only reads that counter's frequency.
+    unsafe { asm!("mrs {}, cntfrq_el0", out(reg) per_second, options(pure, nomem, nostack)) };
+    (per_second / 1000).max(1)
+}
+
 /// Drops a pointer-authentication code.
 pub fn plain_return_address(saved: usize) -> usize {
     saved & ((1 << 48) - 1)

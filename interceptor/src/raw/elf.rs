@@ -1,37 +1,24 @@
-//! The loaded binaries and their dynamic symbols.
-//!
-//! `dlsym` would allocate and change `dlerror`, and is one of the functions that we need to find.
+//! The loaded binaries. A `Module` is lent only for as long as it cannot be unloaded.
 
 use super::loader;
-use libc::{Elf64_Phdr, Elf64_Sym};
-use std::ffi::{CStr, c_char};
+use libc::Elf64_Phdr;
+use std::ffi::CStr;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-const DT_NEEDED: usize = 1;
-const DT_HASH: usize = 4;
-const DT_STRTAB: usize = 5;
-const DT_SYMTAB: usize = 6;
-const DT_SONAME: usize = 14;
-const DT_GNU_HASH: usize = 0x6fff_fef5;
-const DT_VERSYM: usize = 0x6fff_fff0;
-const STT_GNU_IFUNC: u8 = 10;
-const HIDDEN_VERSION: u16 = 0x8000;
-
-/// A loaded binary. It is valid inside `find_map`, and for as long as code in it is on the stack.
 #[derive(Clone, Copy)]
-pub struct Module {
+pub struct Module<'a> {
     pub bias: usize,
     /// Empty for the program itself.
-    pub path: &'static CStr,
-    segments: &'static [Elf64_Phdr],
+    pub path: &'a CStr,
+    pub(super) segments: &'a [Elf64_Phdr],
 }
 
 /// Offers each module to `visit`, in load order. Takes the loader's lock.
 pub fn find_map<T>(mut visit: impl FnMut(Module) -> Option<T>) -> Option<T> {
     let mut found = None;
     loader::walk(|info| {
-        found = visit(Module::described_by(info));
+        // SAFETY: the walk holds the lock that unloading takes.
+        found = visit(unsafe { Module::described_by(info) });
         found.is_some()
     });
     found
@@ -43,27 +30,23 @@ pub fn with_all<T>(work: impl FnOnce(&[Module]) -> Option<T>) -> Option<T> {
     find_map(|_| {
         let mut modules = Vec::new();
         loader::walk_again(|info| {
-            modules.push(Module::described_by(info));
+            // SAFETY: the outer walk holds the lock until `work` is done.
+            modules.push(unsafe { Module::described_by(info) });
             false
         });
         Some(work.take()?(&modules))
     })?
 }
 
-static UNLOAD_COUNT: AtomicU64 = AtomicU64::new(0);
-
-/// Whatever was learnt about an address holds only while this stays the same.
-#[inline(always)]
-pub fn unload_count() -> u64 {
-    UNLOAD_COUNT.load(Ordering::Acquire)
-}
-
-/// To be called after anything that may have unloaded a module.
-pub fn refresh_unload_count() {
+/// The program itself. Takes the loader's lock.
+pub(super) fn program() -> Option<Module<'static>> {
+    let mut program = None;
     loader::walk(|first| {
-        UNLOAD_COUNT.store(first.dlpi_subs, Ordering::Release);
+        // SAFETY: the program is never unloaded.
+        program = Some(unsafe { Module::described_by(first) });
         true
     });
+    program
 }
 
 /// The addresses of this library's own code and data.
@@ -76,9 +59,11 @@ pub fn own_span() -> Range<usize> {
     &raw const __ehdr_start as usize..&raw const _end as usize
 }
 
-impl Module {
-    fn described_by(info: &libc::dl_phdr_info) -> Self {
-        // SAFETY: descriptions come only from the loader, and are of mapped modules.
+impl<'a> Module<'a> {
+    /// # Safety
+    /// `info` must be the loader's, of a module that stays loaded for `'a`.
+    unsafe fn described_by(info: &libc::dl_phdr_info) -> Self {
+        // SAFETY: the caller's promise.
         unsafe {
             let path = if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) };
             let segments = std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
@@ -87,8 +72,8 @@ impl Module {
     }
 
     /// # Safety
-    /// `start` must be where a loaded module's first segment is mapped.
-    pub unsafe fn mapped_at(start: usize, path: &'static CStr) -> Option<Self> {
+    /// `start` must be a readable page. If a module starts there, it must stay loaded for `'a`.
+    pub(super) unsafe fn mapped_at(start: usize, path: &'a CStr) -> Option<Self> {
         // SAFETY: the caller's promise; the program headers are checked to lie in the first page.
         let segments: &[Elf64_Phdr] = unsafe {
             let header = &*(start as *const libc::Elf64_Ehdr);
@@ -104,10 +89,10 @@ impl Module {
         Some(Self { bias, path, segments })
     }
 
-    fn ranges(&self, kind: u32) -> impl Iterator<Item = Range<usize>> {
+    pub(super) fn ranges(&self, kind: u32) -> impl Iterator<Item = Range<usize>> {
         self.segments.iter().filter(move |segment| segment.p_type == kind).map(|segment| {
             let start = self.bias.wrapping_add(segment.p_vaddr as usize);
-            start..start + segment.p_memsz as usize
+            start..start.saturating_add(segment.p_memsz as usize)
         })
     }
 
@@ -123,19 +108,19 @@ impl Module {
         self.contains(own_span().start)
     }
 
-    pub fn file_name(&self) -> &'static [u8] {
+    pub fn file_name(&self) -> &'a [u8] {
         self.path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
     }
 
     /// From `address` to the end of its segment.
-    pub fn bytes_from(&self, address: usize) -> Option<&'static [u8]> {
+    pub fn bytes_from(&self, address: usize) -> Option<&'a [u8]> {
         let segment = self.ranges(libc::PT_LOAD).find(|range| range.contains(&address))?;
         // SAFETY: a loaded segment.
         Some(unsafe { std::slice::from_raw_parts(address as *const u8, segment.end - address) })
     }
 
     /// The first executable segment.
-    pub fn code(&self) -> Option<&'static [u8]> {
+    pub fn code(&self) -> Option<&'a [u8]> {
         let is_code = |segment: &&Elf64_Phdr| {
             segment.p_type == libc::PT_LOAD && segment.p_flags & libc::PF_X != 0
         };
@@ -153,7 +138,7 @@ impl Module {
     }
 
     /// The contents of the note with this name, which includes its final zero, and type.
-    pub fn note(&self, name: &[u8], kind: u32) -> Option<&'static [u8]> {
+    pub fn note(&self, name: &[u8], kind: u32) -> Option<&'a [u8]> {
         self.ranges(libc::PT_NOTE).find_map(|range| {
             let mut notes = self.bytes_from(range.start)?.get(..range.len())?;
             loop {
@@ -168,129 +153,4 @@ impl Module {
             }
         })
     }
-
-    fn dynamic_values(&self, tag: usize) -> impl Iterator<Item = usize> {
-        let entries = self.ranges(libc::PT_DYNAMIC).next().map_or(&[][..], |range| {
-            // SAFETY: the loader has read the same entries.
-            unsafe {
-                std::slice::from_raw_parts(range.start as *const [usize; 2], range.len() / 16)
-            }
-        });
-        let entries = entries.iter().take_while(|entry| entry[0] != 0);
-        entries.filter(move |entry| entry[0] == tag).map(|entry| entry[1])
-    }
-
-    fn table<T>(&self, tag: usize) -> Option<*const T> {
-        // The loader relocates these entries in place, except in the vDSO.
-        let value = self.dynamic_values(tag).next()?;
-        Some(if value < self.bias { value.wrapping_add(self.bias) } else { value } as *const T)
-    }
-
-    fn string(&self, offset: usize) -> Option<&'static CStr> {
-        // SAFETY: offsets come from the module's own tables.
-        Some(unsafe { CStr::from_ptr(self.table::<c_char>(DT_STRTAB)?.add(offset)) })
-    }
-
-    /// The names of the libraries that it is linked with.
-    pub fn needed(&self) -> impl Iterator<Item = &'static CStr> {
-        self.dynamic_values(DT_NEEDED).filter_map(|offset| self.string(offset))
-    }
-
-    /// Whether the loader would take this module for a library of that name.
-    pub fn answers_to(&self, name: &CStr) -> bool {
-        let soname = self.dynamic_values(DT_SONAME).next().and_then(|offset| self.string(offset));
-        soname == Some(name) || self.path == name || self.file_name() == name.to_bytes()
-    }
-
-    /// The address of the default version of a symbol that the module defines.
-    pub fn symbol(&self, name: &CStr) -> Option<usize> {
-        // SAFETY: an entry of the module's table. A resolver takes the hardware capabilities.
-        unsafe {
-            let symbol = &*self.symbol_entry(name)?;
-            let address = self.bias.wrapping_add(symbol.st_value as usize);
-            Some(match symbol.st_info & 0xf {
-                STT_GNU_IFUNC => {
-                    super::call::invoke(address, [libc::getauxval(libc::AT_HWCAP) as _])
-                }
-                _ => address,
-            })
-        }
-    }
-
-    fn symbol_entry(&self, name: &CStr) -> Option<*const Elf64_Sym> {
-        let (symbols, versions) =
-            (self.table::<Elf64_Sym>(DT_SYMTAB)?, self.table::<u16>(DT_VERSYM));
-        // SAFETY: follows the module's hash table as the loader does.
-        unsafe {
-            let matches = |index: u32| {
-                let symbol = &*symbols.add(index as usize);
-                symbol.st_shndx != 0
-                    && versions.is_none_or(|table| *table.add(index as usize) & HIDDEN_VERSION == 0)
-                    && self.string(symbol.st_name as usize) == Some(name)
-            };
-            let index = match self.table(DT_GNU_HASH) {
-                Some(table) => search_gnu_table(table, name, matches),
-                None => search_sysv_table(self.table(DT_HASH)?, matches),
-            };
-            Some(symbols.add(index? as usize))
-        }
-    }
-
-    /// Makes later lookups pass over one of the module's symbols. Earlier bindings stay.
-    pub fn retract(&self, names: &[&CStr]) {
-        let Some(table) = self.table::<u8>(DT_SYMTAB) else { return };
-        let mut loads = self.segments.iter().filter(|segment| segment.p_type == libc::PT_LOAD);
-        let Some((first, range)) = loads.next().zip(self.ranges(libc::PT_LOAD).next()) else {
-            return;
-        };
-        let execute = if first.p_flags & libc::PF_X != 0 { libc::PROT_EXEC } else { 0 };
-        let protection = libc::PROT_READ | execute;
-        // SAFETY: the table lies in the first segment, which stays readable and runnable throughout.
-        unsafe {
-            if !range.contains(&(table as usize))
-                || super::memory::protect(range.clone(), protection | libc::PROT_WRITE).is_err()
-            {
-                return;
-            }
-            for entry in names.iter().filter_map(|name| self.symbol_entry(name)) {
-                (*entry.cast_mut()).st_value = 0;
-                (*entry.cast_mut()).st_shndx = 0;
-            }
-            _ = super::memory::protect(range, protection);
-        }
-    }
-}
-
-/// # Safety
-/// `table` must be a loaded `DT_GNU_HASH` table.
-unsafe fn search_gnu_table(
-    table: *const u32,
-    name: &CStr,
-    matches: impl Fn(u32) -> bool,
-) -> Option<u32> {
-    let hash = name.to_bytes().iter();
-    let hash = hash.fold(5381u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
-    // SAFETY: the caller's promise.
-    unsafe {
-        let [bucket_count, first_hashed, bloom_words] = *table.cast::<[u32; 3]>();
-        let buckets = table.add(4 + 2 * bloom_words as usize);
-        let mut index = *buckets.add(hash.checked_rem(bucket_count)? as usize);
-        while index != 0 {
-            let link = *buckets.add((bucket_count + index.checked_sub(first_hashed)?) as usize);
-            if link | 1 == hash | 1 && matches(index) {
-                return Some(index);
-            }
-            index = if link & 1 == 0 { index + 1 } else { 0 };
-        }
-        None
-    }
-}
-
-/// Such tables are rare and small, so this tries every symbol.
-///
-/// # Safety
-/// `table` must be a loaded `DT_HASH` table.
-unsafe fn search_sysv_table(table: *const u32, matches: impl Fn(u32) -> bool) -> Option<u32> {
-    // SAFETY: the second word counts the symbols.
-    (1..unsafe { *table.add(1) }).find(|&index| matches(index))
 }

@@ -1,5 +1,7 @@
 //! Files, by raw system calls.
 
+use super::gate::{Gate, Inside};
+use super::thread::{self, Raised};
 use super::{Errno, query, syscall};
 use std::ffi::CStr;
 
@@ -18,11 +20,47 @@ pub struct FileIdentity {
 pub struct Status {
     pub identity: FileIdentity,
     pub is_deleted: bool,
+    pub is_character_device: bool,
 }
 
 pub struct DiskSpace {
     pub total_bytes: u64,
     pub available_bytes: u64,
+}
+
+/// Between checking where a descriptor leads and writing to it, the program must not put a file of
+/// its own under that number.
+static NUMBERS: Gate = Gate::new(2_000_000_000);
+
+pub struct HeldNumbers {
+    _inside: Inside,
+    _flag: Raised,
+}
+
+/// While the result lives, the program's calls that would close or replace a descriptor of ours
+/// wait. Signals must be blocked.
+pub fn hold_numbers() -> HeldNumbers {
+    let flag = Raised::new(&thread::state().holds_descriptors);
+    HeldNumbers { _inside: NUMBERS.enter(flag.was_raised), _flag: flag }
+}
+
+/// Runs such a call. Signals must be blocked.
+pub fn change_numbers<T>(real: impl FnOnce() -> T) -> T {
+    /// `close` is a cancellation point, which unwinds.
+    struct Reopen;
+    impl Drop for Reopen {
+        fn drop(&mut self) {
+            NUMBERS.open();
+        }
+    }
+    let _flag = Raised::new(&thread::state().holds_descriptors);
+    NUMBERS.shut();
+    let _reopen = Reopen;
+    real()
+}
+
+pub fn after_fork_in_child() {
+    NUMBERS.reset();
 }
 
 /// Opens close-on-exec; a new file is its owner's alone.
@@ -105,7 +143,8 @@ impl Fd {
         // SAFETY: fills in one `stat`.
         let stat: libc::stat = unsafe { query(libc::SYS_fstat, |out| [self.number(), out]) }?;
         let identity = FileIdentity { device: stat.st_dev, inode: stat.st_ino };
-        Ok(Status { identity, is_deleted: stat.st_nlink == 0 })
+        let is_character_device = stat.st_mode & libc::S_IFMT == libc::S_IFCHR;
+        Ok(Status { identity, is_deleted: stat.st_nlink == 0, is_character_device })
     }
 
     pub fn disk_space(self) -> Result<DiskSpace, Errno> {

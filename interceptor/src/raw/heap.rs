@@ -62,6 +62,12 @@ pub fn after_fork_in_child() {
     FREE_LISTS.iter().for_each(|list| list.is_popping.store(false, Release));
 }
 
+/// LeakSanitizer takes any address in a library's static memory for a reference that keeps a block
+/// alive. So that our notes hide no leak, they then go to mappings, which it does not search.
+pub fn avoid_static_memory() {
+    RESERVE_USED.fetch_max(START_UP_BYTES, Relaxed);
+}
+
 fn from_reserve(bytes: usize, limit_bytes: usize) -> Option<usize> {
     let grow =
         |used: usize| Some(used + bytes.next_multiple_of(4096)).filter(|&end| end <= limit_bytes);

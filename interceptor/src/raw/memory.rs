@@ -119,7 +119,7 @@ pub(super) unsafe fn protect(range: Range<usize>, protection: i32) -> Result<(),
 }
 
 /// Whether the 8 bytes at `address` can be read just now.
-pub fn is_readable(address: usize) -> bool {
+pub(super) fn is_readable(address: usize) -> bool {
     // SAFETY: the kernel reads the new mask, and only then refuses the invalid request.
     let refusal = unsafe { syscall(libc::SYS_rt_sigprocmask, [!0, address, 0, 8]) };
     refusal == Err(Errno(libc::EINVAL))

@@ -1,21 +1,33 @@
-//! The thin unsafe layer: the processor, the kernel and the loader, behind safe interfaces.
+//! The thin unsafe layer: the processor, the kernel, the loader and memory that is not ours, behind
+//! safe interfaces. Outside it only the hooks have unsafe code, to call the real functions.
 
+pub mod any_box;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 pub mod arch;
 pub mod call;
 pub mod clock;
 pub mod compressor;
+pub mod cpython;
 pub mod elf;
 pub mod environ;
 pub mod file;
+pub mod fork;
+pub mod gate;
 pub mod heap;
+pub mod imports;
+pub mod journal;
 pub mod loader;
 pub mod memory;
+pub mod per_thread;
 pub mod private_stack;
 pub mod process;
 pub mod registry;
+pub mod running;
 pub mod signals;
+pub mod stack;
+pub mod static_ref;
+pub mod symbols;
 pub mod thread;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -30,6 +30,18 @@ pub fn thread_handle() -> usize {
     unsafe { libc::pthread_self() as usize }
 }
 
+/// The kernel's id of a thread, or 0 if it has ended. This makes no system call.
+///
+/// # Safety
+/// `handle` must be a valid `pthread_t`.
+pub unsafe fn tid_of(handle: usize) -> u32 {
+    let mut clock = 0;
+    // SAFETY: the caller's promise.
+    let status = unsafe { libc::pthread_getcpuclockid(handle as libc::pthread_t, &mut clock) };
+    // The kernel numbers a thread's clock by the complement of its id, over three bits of flags.
+    if status == 0 { !(clock >> 3) as u32 } else { 0 }
+}
+
 /// Padded with zeros.
 pub fn thread_name() -> [u8; 16] {
     // SAFETY: the kernel writes 16 bytes.

@@ -6,13 +6,17 @@ pub(super) const THREAD_STATE_BYTES: usize = size_of::<ThreadState>();
 
 /// Starts as zeros.
 pub struct ThreadState {
-    /// The address of the thread's first `Lane`.
-    pub lane: Cell<usize>,
+    /// The address of a `per_thread::Pool`, and of the thread's first entry in it.
+    pub(super) pool_and_entry: Cell<(usize, usize)>,
+    /// What is known of the stack that the thread was started on.
+    pub(super) stack: super::stack::Extent,
+    /// When the thread last knew that it was not in a forked child.
+    pub(super) unforked_at_cycles: Cell<u64>,
     /// The thread's number in the log, once it has one.
     pub serial: Cell<u64>,
     /// The next allocator is running, so what it allocates and maps is already counted.
     pub is_in_allocator: Cell<bool>,
-    /// What malloc last gave this thread, above an allocator other than glibc's.
+    /// The last block that malloc was seen to give this thread, above an allocator other than glibc's.
     pub last_block: Cell<usize>,
     /// A hooked CUDA call or `operator new` is running, so what it maps is already counted.
     pub is_in_hooked_call: Cell<bool>,
@@ -22,6 +26,11 @@ pub struct ThreadState {
     pub is_in_framework: Cell<bool>,
     /// It is between our two fork handlers.
     pub is_forking: Cell<bool>,
+    /// It is using a descriptor of ours, or replacing one.
+    pub holds_descriptors: Cell<bool>,
+    /// Since a failure: how many more of its host allocations, and of its others, may show that it
+    /// has recovered.
+    pub allocations_to_watch: [Cell<u8>; 2],
 }
 
 /// The reference cannot leave its thread, as `Cell` is not `Sync`.

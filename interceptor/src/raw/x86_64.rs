@@ -61,6 +61,19 @@ pub fn registers() -> [usize; 3] {
     [pc, sp, fp]
 }
 
+/// A steadily rising count that needs no help from the kernel.
+#[inline(always)]
+pub fn cycle_count() -> u64 {
+    // SAFETY: only reads the time-stamp counter.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+/// Right to within a factor of two, on any processor that counts at 1 to 4 GHz.
+#[inline(always)]
+pub fn rough_cycles_per_ms() -> u64 {
+    2_000_000
+}
+
 pub fn plain_return_address(saved: usize) -> usize {
     saved
 }

@@ -1,38 +1,30 @@
 //! Finds this process's recorder, and starts a new one after a fork.
 //!
 //! The pointer lies in a page that the kernel wipes in a child, which also catches a raw `clone`.
-//! Where it cannot, each event compares the process id instead.
+//! Where it cannot, `raw::fork` says when to compare the process id instead.
 
 use super::Recorder;
 use crate::config;
-use crate::raw::memory::{self, Mapping};
 use crate::raw::private_stack::PrivateStack;
-use std::ptr::null_mut;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use crate::raw::static_ref::StaticRef;
+use crate::raw::{file, fork};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-static NO_PAGE: AtomicPtr<Recorder> = AtomicPtr::new(null_mut());
-static WIPED_ON_FORK: AtomicPtr<AtomicPtr<Recorder>> =
-    AtomicPtr::new((&raw const NO_PAGE).cast_mut());
+static WIPED_ON_FORK: StaticRef<StaticRef<Recorder>> = StaticRef::none();
 /// The latest recorder of this process or of one that it was forked from.
-static LATEST: AtomicPtr<Recorder> = AtomicPtr::new(null_mut());
+static LATEST: StaticRef<Recorder> = StaticRef::none();
 static HAS_FAILED: AtomicBool = AtomicBool::new(false);
-
-fn follow(pointer: &AtomicPtr<Recorder>) -> Option<&'static Recorder> {
-    // SAFETY: these pointers are null or lead to a recorder that is never freed.
-    unsafe { pointer.load(Acquire).as_ref() }
-}
-
-#[inline(always)]
-fn wiped_on_fork() -> &'static AtomicPtr<Recorder> {
-    // SAFETY: `NO_PAGE`, or a page that is never unmapped.
-    unsafe { &*WIPED_ON_FORK.load(Acquire) }
-}
 
 /// The recorder, if that takes no work to tell.
 #[inline(always)]
 pub fn peek() -> Option<&'static Recorder> {
-    follow(wiped_on_fork())
+    WIPED_ON_FORK.get()?.get()
+}
+
+/// Starts none, and so may give a parent's.
+#[inline(always)]
+pub fn latest() -> Option<&'static Recorder> {
+    LATEST.get()
 }
 
 pub fn get() -> Option<&'static Recorder> {
@@ -40,17 +32,15 @@ pub fn get() -> Option<&'static Recorder> {
         if HAS_FAILED.load(Relaxed) {
             return None;
         }
-        let has_page = !std::ptr::eq(wiped_on_fork(), &NO_PAGE);
-        match follow(&LATEST) {
-            Some(latest) if has_page && !is_inherited(latest) => Some(latest),
+        let is_own = |latest: &&Recorder| match WIPED_ON_FORK.get() {
+            Some(_) => !is_inherited(latest),
             // A vfork child has another pid, but unlike a forked one it has all our mappings.
-            Some(latest)
-                if !has_page && (latest.is_this_process() || latest.log.is_mapped_here()) =>
-            {
-                Some(latest)
+            None => {
+                fork::is_same_process(|| latest.is_this_process() || latest.log.is_mapped_here())
             }
-            parent => start(parent),
-        }
+        };
+        let latest = LATEST.get();
+        latest.filter(is_own).or_else(|| start(latest))
     })
 }
 
@@ -61,16 +51,22 @@ fn is_inherited(recorder: &Recorder) -> bool {
 
 /// Opens a forked child's log at once, before the child can drop privileges or enter a sandbox.
 pub fn restart_in_child() {
-    if let Some(parent) = follow(&LATEST).filter(|latest| is_inherited(latest)) {
+    if let Some(parent) = LATEST.get().filter(|latest| is_inherited(latest)) {
         // Emulators accept the request to wipe the page, and then ignore it.
-        wiped_on_fork().store(null_mut(), Release);
-        super::lane_pool::defuse_inherited_lanes();
+        WIPED_ON_FORK.get().inspect(|page| page.set(None));
+        // A child that was forked inside a hook will return to it.
+        if parent.lanes.borrowed_count() > 0 {
+            parent.log.defuse_slots();
+        }
         start(Some(parent));
     }
 }
 
 #[cold]
 fn start(parent: Option<&'static Recorder>) -> Option<&'static Recorder> {
+    if parent.is_some() {
+        file::after_fork_in_child();
+    }
     let started = config::get().and_then(|config| {
         let start = || {
             let started = Recorder::start(config, parent).map(Box::new);
@@ -92,22 +88,18 @@ fn start(parent: Option<&'static Recorder>) -> Option<&'static Recorder> {
 }
 
 /// Threads that start at once each open a log, so that none waits. All but one then remove theirs.
-fn publish(recorder: Box<Recorder>, parent: Option<&Recorder>) -> Option<&'static Recorder> {
+fn publish(
+    recorder: Box<Recorder>,
+    parent: Option<&'static Recorder>,
+) -> Option<&'static Recorder> {
     let recorder: &Recorder = Box::leak(recorder);
-    let pointer = std::ptr::from_ref(recorder).cast_mut();
-    let expected = parent.map_or(null_mut(), |parent| std::ptr::from_ref(parent).cast_mut());
-    if LATEST.compare_exchange(expected, pointer, AcqRel, Acquire).is_err() {
+    if !LATEST.replace_if(parent, recorder) {
         recorder.log.discard();
-        return follow(&LATEST);
+        return LATEST.get();
     }
-    if parent.is_none()
-        && let Ok(page) = Mapping::anonymous(memory::page_bytes())
-        && page.wipe_on_fork().is_ok()
-    {
-        WIPED_ON_FORK.store(page.range().start as *mut _, Release);
+    if parent.is_none() {
+        WIPED_ON_FORK.set(fork::wiped_in_children());
     }
-    if !std::ptr::eq(wiped_on_fork(), &NO_PAGE) {
-        wiped_on_fork().store(pointer, Release);
-    }
+    WIPED_ON_FORK.get().inspect(|page| page.set(Some(recorder)));
     Some(recorder)
 }

@@ -1,6 +1,9 @@
 //! The log's descriptor, which the program may close or reuse at any time.
+//!
+//! So it is checked before each use, and the program's calls that could replace it wait until that
+//! use is over. Signals must be blocked throughout.
 
-use crate::raw::file::{self, Fd, FileIdentity};
+use crate::raw::file::{self, Fd, FileIdentity, HeldNumbers};
 use crate::raw::{Errno, process};
 use memhook_format::header::LossCause;
 use std::ffi::CString;
@@ -15,8 +18,15 @@ pub struct Descriptor {
     pub path: CString,
 }
 
+/// A descriptor that leads to the log for as long as this lives.
+pub struct Checked {
+    pub file: Fd,
+    _held: HeldNumbers,
+}
+
 impl Descriptor {
     pub fn create(path: CString) -> Result<Self, Errno> {
+        let _held = file::hold_numbers();
         let file = moved_high(file::open(&path, libc::O_RDWR | libc::O_CREAT | libc::O_EXCL)?);
         // Readers tell a running process from a killed one by this lock.
         file.lock_shared();
@@ -27,15 +37,21 @@ impl Descriptor {
         file.status().is_ok_and(|status| status.identity == self.identity)
     }
 
-    /// A descriptor that has just been seen to lead to the log.
-    pub fn checked(&self) -> Result<Fd, LossCause> {
-        let file = Fd(self.number.load(Relaxed));
-        match file.status() {
-            Ok(status) if status.identity != self.identity => self.reopen(file),
-            Ok(status) if status.is_deleted => Err(LossCause::Deleted),
-            Ok(_) => Ok(file),
-            Err(_) => self.reopen(file),
-        }
+    /// Where the descriptor was last seen.
+    pub fn number(&self) -> i32 {
+        self.number.load(Relaxed)
+    }
+
+    /// Opens the log again if the program has closed it.
+    pub fn checked(&self) -> Result<Checked, LossCause> {
+        let (_held, file) = (file::hold_numbers(), Fd(self.number()));
+        let file = match file.status() {
+            Ok(status) if status.identity != self.identity => self.reopen(file)?,
+            Ok(status) if status.is_deleted => return Err(LossCause::Deleted),
+            Ok(_) => file,
+            Err(_) => self.reopen(file)?,
+        };
+        Ok(Checked { file, _held })
     }
 
     fn reopen(&self, lost: Fd) -> Result<Fd, LossCause> {
@@ -56,8 +72,9 @@ impl Descriptor {
     }
 
     /// The descriptor, if it is still open.
-    pub fn if_open(&self) -> Option<Fd> {
-        Some(Fd(self.number.load(Relaxed))).filter(|&file| self.is_ours(file))
+    pub fn if_open(&self) -> Option<Checked> {
+        let (_held, file) = (file::hold_numbers(), Fd(self.number()));
+        self.is_ours(file).then_some(Checked { file, _held })
     }
 }
 

@@ -1,9 +1,9 @@
 //! A lane: one sequence of chunks, written by one thread at a time.
 
-use super::slot::Slot;
-use super::{Recorder, parcel};
+use super::{Recorder, Scope, parcel};
+use crate::raw::journal::Slot;
 use crate::raw::private_stack::PrivateStack;
-use crate::raw::{clock, process};
+use crate::raw::{clock, process, thread};
 use memhook_format::chunk::{ChunkId, Encoder};
 use memhook_format::header::LossCause;
 use memhook_format::record::Record;
@@ -56,12 +56,12 @@ pub struct Lane {
 impl Lane {
     pub(super) fn new(
         recorder: &'static Recorder,
-        number: u32,
+        mut slot: Slot,
         private_stack: &'static PrivateStack,
-    ) -> Result<Self, LossCause> {
-        let (mut slot, id) = (recorder.log.new_slot()?, ChunkId { lane: number, sequence: 0 });
+    ) -> Self {
+        let id = ChunkId { lane: recorder.new_lane_number(), sequence: 0 };
         slot.begin(id);
-        Ok(Self {
+        Self {
             recorder,
             private_stack,
             slot,
@@ -73,11 +73,30 @@ impl Lane {
             chunks_to_skip: 0,
             thread_name: [0; 16],
             is_stuck: false,
-        })
+        }
+    }
+
+    /// A new lane in this one's slot, whose records are given up.
+    pub(super) fn start_over(self) -> Self {
+        Self::new(self.recorder, self.slot, self.private_stack)
+    }
+
+    /// Whether records have been lost, as the log takes no further chunk.
+    pub fn is_stuck(&self) -> bool {
+        self.is_stuck
+    }
+
+    pub(super) fn slot(&mut self) -> &mut Slot {
+        &mut self.slot
     }
 
     /// Says whose events follow.
-    pub(super) fn introduce_thread(&mut self, serial: u64) {
+    pub(super) fn introduce_thread(&mut self) {
+        let serial = &thread::state().serial;
+        if serial.get() == 0 {
+            serial.set(super::new_thread_serial());
+        }
+        let serial = serial.get();
         self.stamp = self.recorder.stamps.next(self.stamp);
         self.tick = 0;
         self.thread_name = process::thread_name();
@@ -113,7 +132,7 @@ impl Lane {
         let name = process::thread_name();
         if std::mem::replace(&mut self.thread_name, name) != name {
             let handle = process::thread_handle() as u64;
-            self.define(&Record::ThreadName { handle, name: process::until_zero(&name) });
+            self.define(&Record::ThreadName { handle, name: process::until_zero(&name), tid: 0 });
         }
         if self.recorder.log.claim_periodic_save(elapsed_ns) {
             self.private_stack.run(|| self.recorder.log.save_slots());
@@ -122,7 +141,7 @@ impl Lane {
 
     #[inline(always)]
     pub fn write_at(&mut self, moment: Moment, record: &Event) {
-        if self.encoder.append(self.slot.room(), moment.0, record).is_err() {
+        if self.encoder.append_in(self.slot.room(), moment.0, record).is_err() {
             return self.write_to_next_chunk(moment, record.clone());
         }
         self.slot.publish(self.encoder.published_word());
@@ -157,7 +176,7 @@ impl Lane {
             recorder.courier.ship(&recorder.log, &mut lane.slot, &mut lane.chunks_to_skip)
         };
         if self.start_next_chunk(ship)
-            && self.encoder.append(self.slot.room(), moment.0, &record).is_ok()
+            && self.encoder.append_in(self.slot.room(), moment.0, &record).is_ok()
         {
             self.slot.publish(self.encoder.published_word());
         }
@@ -182,8 +201,10 @@ impl Lane {
         }
         self.private_stack.run(|| {
             let id = self.slot.id();
-            if let Err(cause) = free_slot(self) {
-                self.recorder.log.give_up(cause);
+            let log = &self.recorder.log;
+            if !log.accepts(Scope::Other)
+                || free_slot(self).map_err(|cause| log.give_up(cause)).is_err()
+            {
                 // A shorter record might still fit, and name a stack whose definition did not.
                 self.slot.close();
                 return false;
@@ -194,9 +215,5 @@ impl Lane {
             self.is_stuck = false;
             true
         })
-    }
-
-    pub(super) fn defuse(&self) {
-        self.slot.defuse();
     }
 }

@@ -25,6 +25,10 @@ impl LiveHeader {
         Ok(Self { page, is_mapped: false })
     }
 
+    pub fn get(&self, field: Field) -> u64 {
+        header::unseal(self.page.word(field.offset()).load(Acquire)).unwrap_or(0)
+    }
+
     /// Changes a field unless `change` declines, and tells which. Signals must be blocked.
     pub fn update(
         &self,
@@ -37,9 +41,9 @@ impl LiveHeader {
         let is_changed = word.fetch_update(AcqRel, Acquire, sealed).is_ok();
         if is_changed
             && !self.is_mapped
-            && let Ok(file) = log.checked()
+            && let Ok(open) = log.checked()
         {
-            write_word(file, field, word.load(Acquire));
+            write_word(open.file, field, word.load(Acquire));
         }
         is_changed
     }

@@ -2,12 +2,12 @@
 //!
 //! Whatever writes must run with signals blocked, as on a `PrivateStack`.
 
-use super::descriptor::Descriptor;
+use super::descriptor::{Checked, Descriptor};
 use super::limits::{Limits, Room};
 use super::live_header::{self, LiveHeader};
-use super::slot::{self, Slot, SlotPages};
 use crate::config::{self, Config};
 use crate::raw::file::{self, Fd};
+use crate::raw::journal::{self, Slot, SlotPages};
 use crate::raw::memory::{self, Mapping};
 use crate::raw::registry::Registry;
 use crate::raw::{Errno, clock, signals};
@@ -23,7 +23,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 const BUFFERED_SAVE_INTERVAL_NS: u64 = 1_000_000_000;
 
 /// Which events to give up first.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
     /// The `heap`, `mmap` and `file` layers.
     Host = 1,
@@ -42,7 +42,7 @@ pub struct LogFile {
     has_complained: AtomicBool,
     /// This is a forked child's copy, and must not touch the file.
     is_inherited: AtomicBool,
-    slots: Registry<SlotPages>,
+    slots: Registry<&'static SlotPages>,
     next_save_ns: AtomicU64,
     saves_each_event: AtomicBool,
 }
@@ -59,7 +59,7 @@ impl LogFile {
         };
         let descriptor = create_file(config, &info).map_err(|error| refusal(&describe(error)))?;
         let opened = descriptor.if_open().ok_or(Errno(libc::EBADF));
-        let header = opened.and_then(|file| LiveHeader::create(file, !config.is_buffered));
+        let header = opened.and_then(|open| LiveHeader::create(open.file, !config.is_buffered));
         let header = header.map_err(|error| {
             discard(&descriptor);
             refusal(&describe(error))
@@ -110,47 +110,78 @@ impl LogFile {
         frame: &FrameHeader,
         payload: &[u8],
         alignment: u64,
-    ) -> Result<(Fd, u64), LossCause> {
+    ) -> Result<(Checked, u64), LossCause> {
         if self.is_inherited.load(Relaxed) {
             return Err(LossCause::Unreachable);
         }
-        let file = self.descriptor.checked()?;
-        let reserve = |end: u64| Some(end.next_multiple_of(alignment) + frame.span_bytes());
-        let (Ok(end) | Err(end)) = self.reserved_bytes.fetch_update(Relaxed, Relaxed, reserve);
-        let offset = end.next_multiple_of(alignment);
+        let open = self.descriptor.checked()?;
+        let offset = self.claim_bytes(frame.span_bytes(), alignment);
         let frame_end = offset + (FRAME_HEADER_BYTES + payload.len()) as u64;
-        match self.limits.room(file, frame.span_bytes(), frame_end) {
+        match self.limits.room(open.file, frame.span_bytes(), frame_end) {
             Room::Exhausted(cause) => return Err(cause),
             Room::Tight(cause) if self.config.records_host => self.refuse(Scope::Host, cause),
             _ => {}
         }
-        file.write_all_at(&frame.encode(), payload, offset).map_err(|error| {
-            signals::withdraw(error);
-            match error.0 {
-                libc::ENOSPC | libc::EDQUOT => LossCause::DiskFull,
-                libc::EFBIG => LossCause::FileSizeLimit,
-                _ => LossCause::WriteFailed,
-            }
-        })?;
+        write_frame(open.file, frame, payload, offset)?;
         self.update(Field::CommittedBytes, |end| (frame_end > end).then_some(frame_end));
         self.update(Field::CommittedFrames, |count| Some(count + 1));
-        Ok((file, offset))
+        Ok((open, offset))
+    }
+
+    /// Gives their offset, even beyond a limit: once one frame is refused, all later ones must be.
+    fn claim_bytes(&self, bytes: u64, alignment: u64) -> u64 {
+        let claim = |end: u64| Some(end.next_multiple_of(alignment) + bytes);
+        let (Ok(end) | Err(end)) = self.reserved_bytes.fetch_update(Relaxed, Relaxed, claim);
+        end.next_multiple_of(alignment)
     }
 
     pub fn new_slot(&self) -> Result<Slot, LossCause> {
-        let page_bytes = memory::page_bytes();
-        let slot_bytes = slot::MIN_SLOT_BYTES.max(page_bytes);
+        let (page_bytes, slot_bytes) = (memory::page_bytes() as u64, journal::slot_bytes());
         let mut pages = Mapping::anonymous(slot_bytes).map_err(|_| LossCause::NoMemory)?;
         if self.header.is_mapped {
             // Writing zeros claims the blocks now. A store into a hole of a full disk is a SIGBUS.
             let zeros = &pages.bytes_mut()[FRAME_HEADER_BYTES..];
-            let placed =
-                self.append_aligned(&FrameHeader::journal(zeros.len()), zeros, page_bytes as u64);
+            let placed = self.append_aligned(&FrameHeader::journal(zeros.len()), zeros, page_bytes);
             pages.unmap();
-            let (file, offset) = placed?;
-            pages = Mapping::of_file(file, offset, slot_bytes).map_err(|_| LossCause::NoMemory)?;
+            let (open, offset) = placed?;
+            pages =
+                Mapping::of_file(open.file, offset, slot_bytes).map_err(|_| LossCause::NoMemory)?;
         }
-        Ok(Slot::new(&self.slots, pages))
+        let slot = Slot::new(pages);
+        self.slots.add(slot.shared);
+        Ok(slot)
+    }
+
+    /// Adds an empty journal frame in the room that the limits have kept, and gives its offset.
+    pub fn add_reserve_frame(&self) -> Option<u64> {
+        let mut zeros = Mapping::anonymous(journal::slot_bytes() - FRAME_HEADER_BYTES).ok()?;
+        let next = self.claim_bytes(journal::slot_bytes() as u64, FRAME_HEADER_BYTES as u64);
+        // The program may have lowered its limit to below what is written.
+        let offset = (self.limits.reserve_offset().map(|kept| kept.min(next)))
+            .filter(|&offset| offset >= self.header.get(Field::CommittedBytes));
+        let added = offset.filter(|&offset| self.write_reserve_frame(offset, zeros.bytes_mut()));
+        zeros.unmap();
+        added
+    }
+
+    /// Replaces the start of that frame's payload.
+    pub fn write_reserve_frame(&self, offset: u64, payload: &[u8]) -> bool {
+        let frame = FrameHeader::journal(journal::slot_bytes() - FRAME_HEADER_BYTES);
+        let write = |open: Checked| write_frame(open.file, &frame, payload, offset);
+        !self.is_inherited.load(Relaxed) && self.descriptor.checked().and_then(write).is_ok()
+    }
+
+    pub fn count_overwritten_failures(&self, count: u64) {
+        self.update(Field::OverwrittenFailures, |sum| Some(sum + count));
+    }
+
+    pub fn descriptor_number(&self) -> i32 {
+        self.descriptor.number()
+    }
+
+    /// In a forked child, lets a write that was under way finish harmlessly.
+    pub fn defuse_slots(&self) {
+        self.slots.iter().for_each(|slot| slot.defuse());
     }
 
     /// Stops all recording, and says so in the header and on stderr.
@@ -206,7 +237,7 @@ impl LogFile {
 
     /// In buffered mode, writes what the slots hold as journal frames.
     pub fn save_slots(&self) {
-        for payload in self.slots.iter().filter_map(SlotPages::unsaved_copy) {
+        for payload in self.slots.iter().filter_map(|slot| slot.unsaved_copy()) {
             _ = self
                 .append(&FrameHeader::journal(payload.len()), &payload)
                 .map_err(|cause| self.give_up(cause));
@@ -223,9 +254,9 @@ impl LogFile {
         if self.is_inherited.swap(true, Relaxed) {
             return false;
         }
-        self.descriptor.if_open().is_none_or(|file| {
-            let is_first = !child_has_log && live_header::count_unrecorded_child(file) == 1;
-            file.close();
+        self.descriptor.if_open().is_none_or(|open| {
+            let is_first = !child_has_log && live_header::count_unrecorded_child(open.file) == 1;
+            open.file.close();
             is_first
         })
     }
@@ -241,6 +272,22 @@ impl LogFile {
     fn update(&self, field: Field, change: impl Fn(u64) -> Option<u64>) {
         self.header.update(&self.descriptor, field, change);
     }
+}
+
+fn write_frame(
+    file: Fd,
+    frame: &FrameHeader,
+    payload: &[u8],
+    offset: u64,
+) -> Result<(), LossCause> {
+    file.write_all_at(&frame.encode(), payload, offset).map_err(|error| {
+        signals::withdraw(error);
+        match error.0 {
+            libc::ENOSPC | libc::EDQUOT => LossCause::DiskFull,
+            libc::EFBIG => LossCause::FileSizeLimit,
+            _ => LossCause::WriteFailed,
+        }
+    })
 }
 
 /// Takes the first free image number for this host and pid.
@@ -262,7 +309,7 @@ fn create_file(config: &Config, info: &ProcessInfo) -> Result<Descriptor, Errno>
 
 fn discard(descriptor: &Descriptor) {
     file::remove(&descriptor.path);
-    if let Some(file) = descriptor.if_open() {
-        file.close();
+    if let Some(open) = descriptor.if_open() {
+        open.file.close();
     }
 }

@@ -13,22 +13,23 @@ mod live_header;
 mod log_file;
 mod parcel;
 mod process_info;
-mod slot;
+mod reserve;
 mod stamps;
 
-pub use lane_pool::{Entered, enter};
+pub use lane_pool::{Entered, LaneState, enter};
 pub use log_file::Scope;
 
 use crate::config::Config;
+use crate::raw::per_thread::Pool;
 use crate::raw::private_stack::PrivateStack;
 use crate::raw::{clock, process, signals};
-use lane_pool::LanePool;
 use log_file::LogFile;
 use memhook_format::header::{Ending, LossCause};
 use memhook_format::note::Note;
 use parcel::Courier;
+use reserve::Reserve;
 use stamps::Stamps;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 /// The recording of one process image.
 pub struct Recorder {
@@ -37,7 +38,9 @@ pub struct Recorder {
     log: LogFile,
     stamps: Stamps,
     courier: Courier,
-    lanes: LanePool,
+    lanes: Pool<LaneState>,
+    lane_count: AtomicU32,
+    reserve: Reserve,
 }
 
 impl Recorder {
@@ -52,7 +55,9 @@ impl Recorder {
             log: LogFile::create(config, info)?,
             stamps: Stamps::new(start_ns),
             courier: Courier::new(),
-            lanes: LanePool::new(),
+            lanes: Pool::new(),
+            lane_count: AtomicU32::new(0),
+            reserve: Reserve::default(),
         })
     }
 
@@ -64,6 +69,19 @@ impl Recorder {
     /// Tells a forked child's recording from its parent's.
     pub fn id(&self) -> u64 {
         self.log.start_ns
+    }
+
+    fn new_lane_number(&self) -> u32 {
+        self.lane_count.fetch_add(1, Relaxed)
+    }
+
+    pub fn accepts(&self, scope: Scope) -> bool {
+        self.log.accepts(scope)
+    }
+
+    /// The number under which the log was last open.
+    pub fn descriptor_number(&self) -> i32 {
+        self.log.descriptor_number()
     }
 
     pub fn write_note(&self, note: &Note) {
@@ -98,6 +116,7 @@ impl Notice {
 
     pub fn give(&self) {
         if let Some(recorder) = current::get()
+            && self.given_to.load(Relaxed) != recorder.id()
             && self.given_to.swap(recorder.id(), Relaxed) != recorder.id()
         {
             recorder.notice(self.text.into());
@@ -115,5 +134,27 @@ pub fn new_thread_serial() -> u64 {
 pub fn write(event: &lane::Event) {
     if let Some(mut lane) = enter(Scope::Other) {
         lane.write(lane::Timing::Exact, event);
+    }
+}
+
+/// Writes a failure, even if all other recording has stopped. `write` may be called again, and is
+/// told whether there is room for a stack.
+pub fn write_failure(write: impl Fn(&mut LaneState, bool)) {
+    let is_written = enter(Scope::Other).is_some_and(|mut lane| {
+        write(&mut lane, true);
+        !lane.is_stuck()
+    });
+    if !is_written && let Some(recorder) = current::get() {
+        recorder.reserve.write_failure(recorder, write);
+    }
+}
+
+/// Writes what follows a failure, wherever that went.
+pub fn write_follow_up(event: &lane::Event) {
+    let write = |lane: &mut LaneState| lane.write(lane::Timing::Rough, event);
+    match (enter(Scope::Other), current::get()) {
+        (Some(mut lane), _) => write(&mut lane),
+        (None, Some(recorder)) => _ = recorder.reserve.write_follow_up(recorder, write),
+        (None, None) => {}
     }
 }

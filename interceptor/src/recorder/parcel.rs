@@ -2,8 +2,8 @@
 
 use super::channel::{Channel, Flag, Queue};
 use super::log_file::LogFile;
-use super::slot::Slot;
 use crate::raw::compressor::Compressor;
+use crate::raw::journal::Slot;
 use crossbeam_channel::{Receiver, Sender};
 use memhook_format::chunk;
 use memhook_format::frame::{FrameHeader, FrameKind};

@@ -2,21 +2,18 @@
 //!
 //! Each lane has its own tables, so nothing is shared between threads. The reader gives the names.
 
-mod bounds;
 mod cache;
-mod modules;
 mod native;
 mod numbers;
 mod path;
 mod python;
+mod rule_table;
 mod rules;
 mod shapes;
 mod trail;
 
-pub use modules::resolve;
-
-use crate::raw::{arch, elf};
-use crate::recorder::Entered;
+use crate::raw::{arch, cpython, loader};
+use crate::recorder::LaneState;
 use crate::recorder::lane::{LARGE_BYTES, Lane};
 use memhook_format::record::Record;
 use memhook_format::settings::StackMode;
@@ -35,7 +32,7 @@ struct Stacks {
 }
 
 #[inline(always)]
-pub fn of_host_block(lane: &mut Entered, bytes: usize) -> u64 {
+pub fn of_host_block(lane: &mut LaneState, bytes: usize) -> u64 {
     match lane.recorder.config.stacks {
         StackMode::All => from_registers(lane, arch::registers(), None),
         StackMode::Large if bytes >= LARGE_BYTES => capture(lane),
@@ -44,26 +41,29 @@ pub fn of_host_block(lane: &mut Entered, bytes: usize) -> u64 {
 }
 
 #[inline(always)]
-pub fn capture(lane: &mut Entered) -> u64 {
+pub fn capture(lane: &mut LaneState) -> u64 {
     capture_in_operator(lane, None)
 }
 
 #[inline(always)]
-pub fn capture_in_operator(lane: &mut Entered, operator: Option<&[u8]>) -> u64 {
+pub fn capture_in_operator(lane: &mut LaneState, operator: Option<&[u8]>) -> u64 {
     match lane.recorder.config.stacks {
         StackMode::None => 0,
         _ => from_registers(lane, arch::registers(), operator),
     }
 }
 
-/// `registers` belong to a function that is still running.
+/// Whether any call on the native stack is at an address that `is_wanted`.
 #[inline(never)]
-fn from_registers(lane: &mut Entered, [pc, sp, fp]: [usize; 3], operator: Option<&[u8]>) -> u64 {
-    // SAFETY: this is the only call, so the type is always the same.
-    let (lane, stacks) = unsafe { lane.with_companion::<Stacks>() };
-    if stacks.unload_count != elf::unload_count() {
-        stacks.forget_addresses(lane);
-    }
+pub fn has_caller(state: &mut LaneState, is_wanted: impl Fn(usize) -> bool) -> bool {
+    let ([pc, sp, fp], (lane, stacks)) = (arch::registers(), Stacks::of(state));
+    stacks.native.has_caller(lane, rules::Registers { pc, sp, fp }, is_wanted)
+}
+
+/// The registers belong to a function that is still running.
+#[inline(never)]
+fn from_registers(state: &mut LaneState, [pc, sp, fp]: [usize; 3], operator: Option<&[u8]>) -> u64 {
+    let (lane, stacks) = Stacks::of(state);
     if stacks.numbers.is_full() {
         stacks.forget_numbers(lane);
     }
@@ -73,6 +73,15 @@ fn from_registers(lane: &mut Entered, [pc, sp, fp]: [usize; 3], operator: Option
 }
 
 impl Stacks {
+    #[inline(always)]
+    fn of(LaneState { lane, stack_tables }: &mut LaneState) -> (&mut Lane, &mut Self) {
+        let stacks: &mut Self = stack_tables.get_or_make(|| lane.private_stack.run(Box::default));
+        if stacks.unload_count != loader::unload_count() {
+            stacks.forget_addresses(lane);
+        }
+        (lane, stacks)
+    }
+
     #[inline(never)]
     fn in_operator(&mut self, lane: &mut Lane, parent: StackNumber, name: &[u8]) -> StackNumber {
         let fingerprint = foldhash::quality::FixedState::default().hash_one((parent, name));
@@ -91,9 +100,9 @@ impl Stacks {
     /// Another library may now be where an unloaded one was.
     #[cold]
     fn forget_addresses(&mut self, lane: &mut Lane) {
-        self.unload_count = elf::unload_count();
+        self.unload_count = loader::unload_count();
         self.forget_numbers(lane);
         self.native.forget_addresses();
-        python::forget_if_unloaded();
+        cpython::forget_if_unloaded();
     }
 }

@@ -1,35 +1,25 @@
 //! Native stacks: recognised by their shape, or else walked as far as they differ from the last.
 
-use super::bounds::StackBounds;
-use super::cache::{Cache, Recent};
+use super::MAX_FRAMES;
 use super::numbers::{self, NO_STACK, Numbers, StackNumber};
 use super::path::Path;
-use super::rules::{Registers, Rule, RuleReader, Step};
+use super::rule_table::RuleTable;
+use super::rules::{Registers, Rule, Step};
 use super::shapes::Shapes;
 use super::trail::{Reached, Trail};
-use super::{MAX_FRAMES, modules, python};
-use crate::raw::elf::{self, Module};
-use crate::raw::memory;
+use crate::raw::elf;
+use crate::raw::stack::StackReader;
 use crate::recorder::lane::Lane;
 use memhook_format::record::{CUT_FRAME, Record};
-use std::ops::Range;
 
 #[derive(Default)]
 pub struct Unwinder {
-    bounds: StackBounds,
-    /// Each under its return address. All rules would not fit the processor's caches.
-    recent_rules: Recent<Rule, 2048>,
-    rules: Cache<usize, Rule, { 1 << 19 }>,
-    reader: RuleReader,
+    rules: RuleTable,
     /// The last rule of our own code, which nearly every stack starts with.
     own_rule: Option<(usize, Rule)>,
-    /// Each with its span, as another thread may unload it at any time.
-    announced: Vec<(Range<usize>, Module)>,
     shapes: Shapes,
     trail: Trail,
     path: Path<u64>,
-    /// The thread whose stack the trail lies in.
-    trail_owner: u64,
     walked: Vec<(Registers, Option<Step>)>,
 }
 
@@ -41,23 +31,35 @@ impl Unwinder {
         numbers: &mut Numbers,
         mut start: Registers,
     ) -> StackNumber {
-        let is_on_own_stack = self.bounds.holds(start.sp);
+        let mut stack = StackReader::from(start.sp);
         while elf::own_span().contains(&start.pc) {
             let rule = match self.own_rule {
                 Some((pc, rule)) if pc == start.pc => rule,
-                _ => self.rule_at(lane, start.pc),
+                _ => self.rules.at(lane, &stack, start.pc),
             };
             self.own_rule = Some((start.pc, rule));
-            // SAFETY: the frames of our own code are live, and their rules are the compiler's.
-            match rule.apply(start, |address| Some(unsafe { memory::read(address) })) {
+            match rule.apply(start, |address| stack.word(address)) {
                 Some(step) => start = step.caller,
                 None => return NO_STACK,
             }
         }
-        // SAFETY: `holds` has vouched for this thread's stack up to its top.
-        let recalled =
-            is_on_own_stack.then(|| unsafe { self.shapes.recall(start, self.bounds.top) });
-        recalled.flatten().unwrap_or_else(|| self.walk(lane, numbers, start, is_on_own_stack))
+        let recalled = (!stack.live.is_empty()).then(|| self.shapes.recall(start, stack.live));
+        recalled.flatten().unwrap_or_else(|| self.walk(lane, numbers, start, stack))
+    }
+
+    /// Whether any call on the stack is at an address that `is_wanted`.
+    pub fn has_caller(
+        &mut self,
+        lane: &mut Lane,
+        start: Registers,
+        is_wanted: impl Fn(usize) -> bool,
+    ) -> bool {
+        let mut stack = StackReader::from(start.sp);
+        let frames = std::iter::successors(Some(start), |&at| {
+            let step = self.rules.at(lane, &stack, at.pc).apply(at, |address| stack.word(address));
+            step.map(|step| step.caller).filter(|caller| caller.pc != 0)
+        });
+        frames.take(MAX_FRAMES).any(|at| is_wanted(at.pc - 1))
     }
 
     #[inline(never)]
@@ -66,28 +68,27 @@ impl Unwinder {
         lane: &mut Lane,
         numbers: &mut Numbers,
         start: Registers,
-        is_on_own_stack: bool,
+        mut stack: StackReader,
     ) -> StackNumber {
-        let owner = std::mem::replace(&mut self.trail_owner, self.bounds.thread_serial);
-        if owner != self.trail_owner || !is_on_own_stack || self.trail.depth() > MAX_FRAMES {
+        let live = stack.live;
+        if live.is_empty() || self.trail.depth() > MAX_FRAMES {
             self.trail.clear();
         }
-        // SAFETY: a trail is kept only if it lies in this thread's stack.
-        unsafe { self.trail.keep_what_holds() };
-        self.bounds.start_walk();
+        self.trail.keep_what_holds(live);
         self.walked.clear();
         // The same slots will lead the same way again, and can be read for as long as the thread lives.
-        let (mut at, mut is_repeatable) = (start, is_on_own_stack);
+        let (mut at, mut is_repeatable) = (start, !live.is_empty());
         let mut reached = loop {
             if self.trail.is_met_by(at) {
                 let reached = self.trail.innermost().map(|frame| frame.reached).unwrap_or_default();
                 self.path.truncate(reached.depth);
                 break reached;
             }
-            let rule = if at.pc == 0 { Rule::Outermost } else { self.rule_at(lane, at.pc) };
+            let rule =
+                if at.pc == 0 { Rule::Outermost } else { self.rules.at(lane, &stack, at.pc) };
             let step = rule.apply(at, |address| {
-                is_repeatable &= (start.sp..self.bounds.top).contains(&address);
-                self.bounds.read(address)
+                is_repeatable &= address >= start.sp && live.contains(address);
+                stack.word(address)
             });
             // The program may be out of memory, and the stack is then cut rather than aborted for.
             let step = step
@@ -144,50 +145,12 @@ impl Unwinder {
         numbers.add(stack.fingerprint)
     }
 
-    #[inline(always)]
-    fn rule_at(&mut self, lane: &mut Lane, pc: usize) -> Rule {
-        self.recent_rules.get(pc).unwrap_or_else(|| self.recall_rule(lane, pc))
-    }
-
-    #[inline(never)]
-    fn recall_rule(&mut self, lane: &mut Lane, pc: usize) -> Rule {
-        let rule = self.rules.get(&pc).copied().unwrap_or_else(|| self.learn_rule(lane, pc));
-        self.recent_rules.put(pc, rule);
-        rule
-    }
-
-    #[cold]
-    fn learn_rule(&mut self, lane: &mut Lane, pc: usize) -> Rule {
-        let (recalled, private_stack) = (self.reader.recall(pc), lane.private_stack);
-        let read = || {
-            let known = self
-                .announced
-                .iter()
-                .find(|(span, _)| span.contains(&(pc - 1)))
-                .map(|known| known.1);
-            let module = known.or_else(|| {
-                let (module, path) = modules::find(pc - 1)?;
-                modules::announce(lane, &module, &path);
-                python::look_for_interpreter(lane.recorder, &module);
-                self.announced.push((module.span(), module));
-                Some(module)
-            });
-            self.reader.read(&module?, pc)
-        };
-        let rule = recalled.or_else(|| private_stack.run(read)).unwrap_or(Rule::Unknown);
-        self.rules.put(pc, rule);
-        rule
-    }
-
     pub fn forget_numbers(&mut self) {
         self.shapes.forget_numbers();
     }
 
     pub fn forget_addresses(&mut self) {
-        self.recent_rules.clear();
-        self.rules.clear();
-        self.reader.forget_addresses();
-        self.announced.clear();
+        self.rules.forget_addresses();
         self.trail.clear();
         self.path.forget();
     }

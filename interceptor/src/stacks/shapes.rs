@@ -8,7 +8,7 @@
 use super::cache::Cache;
 use super::numbers::{MAX_NUMBERED, StackNumber};
 use super::rules::Registers;
-use crate::raw::memory;
+use crate::raw::stack::LiveStack;
 use std::hash::{BuildHasher, Hash, Hasher};
 
 /// Deep stacks come in too many shapes, and mostly differ from the last one only at their inner end.
@@ -22,15 +22,13 @@ const REST_STACKS: u32 = 8192;
 
 #[derive(Clone, Copy, Default)]
 struct Shape {
-    /// A hash of the start and the offsets.
+    /// A hash of the start and the offsets; 0 for no shape.
     seed: u64,
     /// A range of `Shapes::offsets`.
     first_slot: u32,
     slot_count: u16,
     /// The walk used the frame pointer that it started with.
     needs_frame_pointer: bool,
-    /// From the stack pointer to the end of the highest slot; 0 for no shape.
-    reach_bytes: u32,
 }
 
 #[derive(Default)]
@@ -45,16 +43,13 @@ pub struct Shapes {
 }
 
 impl Shapes {
-    /// # Safety
-    /// All from the stack pointer up to `top` must be readable.
     #[inline(always)]
-    pub unsafe fn recall(&mut self, start: Registers, top: usize) -> Option<StackNumber> {
+    pub fn recall(&mut self, start: Registers, live: LiveStack) -> Option<StackNumber> {
         if self.rest_left > 0 {
             self.rest_left -= 1;
             return None;
         }
-        // SAFETY: the caller's promise.
-        let found = unsafe { self.search(start, top) };
+        let found = self.search(start, live);
         match found {
             Some(_) => self.lead_of_misses = self.lead_of_misses.saturating_sub(1),
             None if self.lead_of_misses < MAX_LEAD => self.lead_of_misses += 1,
@@ -63,22 +58,17 @@ impl Shapes {
         found
     }
 
-    /// # Safety
-    /// As for `recall`.
     #[inline(always)]
-    unsafe fn search(&mut self, start: Registers, top: usize) -> Option<StackNumber> {
+    fn search(&mut self, start: Registers, live: LiveStack) -> Option<StackNumber> {
         let shapes = self.by_start.get_mut(&(start.sp, start.pc))?;
-        let room_bytes = top.checked_sub(start.sp)?;
         for index in 0..SHAPES_PER_START {
             let shape = shapes[index];
-            if shape.reach_bytes == 0 || shape.reach_bytes as usize > room_bytes {
+            if shape.seed == 0 {
                 continue;
             }
             let offsets =
                 self.offsets.get(shape.first_slot as usize..)?.get(..shape.slot_count.into())?;
-            let slots = offsets.iter().map(|&offset| start.sp + offset as usize);
-            // SAFETY: the caller's promise covers the shape's reach.
-            let values = slots.map(|slot| unsafe { memory::read(slot) });
+            let values = offsets.iter().map_while(|&offset| live.word(start.sp + offset as usize));
             if let Some(&number) = self.known.get(&shape.fingerprint(start.fp, values)) {
                 if index > 0 {
                     shapes.swap(index, index - 1);
@@ -114,7 +104,6 @@ impl Shapes {
             first_slot: self.offsets.len() as u32,
             slot_count: slots.len() as u16,
             needs_frame_pointer,
-            reach_bytes: offsets.clone().max().unwrap_or(0) + 8,
         };
         self.known.put(shape.fingerprint(start.fp, slots.iter().map(|slot| slot.1)), number);
         let mut shapes = self.by_start.get(&key).copied().unwrap_or_default();

@@ -2,7 +2,7 @@
 //! slots that those were read from is much cheaper than walking them again.
 
 use super::rules::{Registers, Step};
-use crate::raw::memory;
+use crate::raw::stack::LiveStack;
 
 const SLOTS_PER_CHECK: usize = 8;
 
@@ -52,15 +52,10 @@ impl Trail {
         self.frames.len()
     }
 
-    /// Drops the frames whose way outwards has changed.
-    ///
-    /// # Safety
-    /// The slots must still be readable.
+    /// Drops the frames whose way outwards has changed, or is not in the live stack.
     #[inline(always)]
-    pub unsafe fn keep_what_holds(&mut self) {
-        // SAFETY: the caller's promise.
-        let change =
-            |&(slot, value): &(usize, usize)| unsafe { memory::read::<usize>(slot) } ^ value;
+    pub fn keep_what_holds(&mut self, live: LiveStack) {
+        let change = |&(slot, value): &(usize, usize)| live.word(slot).map_or(1, |now| now ^ value);
         let groups = self.slots.as_chunks::<SLOTS_PER_CHECK>().0.iter();
         let checked = SLOTS_PER_CHECK
             * groups

@@ -63,25 +63,27 @@ impl<'a> OutOfMemory<'a> {
 
     /// Held by the framework, but in no tensor.
     pub fn cached_bytes(&self) -> Option<u64> {
-        Some(self.failure.reserved_bytes?.saturating_sub(self.failure.held_bytes))
+        Some(self.failure.reserved_bytes?.saturating_sub(self.failure.held_bytes?))
     }
 
-    /// `None` on the host, whose limits the log does not hold.
+    /// `None` on the host, whose limits the log does not hold, and where lost events leave it open.
     pub fn cause(&self) -> Option<Cause> {
         let (asked, cached) = (self.failure.bytes, self.cached_bytes().unwrap_or(0));
         if cached >= asked {
             return Some(Cause::Fragmentation);
         }
         let capacity = self.capacity_bytes?;
-        let (in_use, slack) = (self.failure.driver_bytes.saturating_sub(cached), capacity / 10);
-        Some(if asked > capacity {
-            Cause::LargerThanDevice
-        } else if in_use.saturating_add(asked) > capacity - slack {
-            Cause::RealUse
-        } else if self.failure.driver_bytes.saturating_add(asked) > capacity {
-            Cause::Fragmentation
+        if asked > capacity {
+            return Some(Cause::LargerThanDevice);
+        }
+        // After a loss, the framework's own figure is the least that the driver's can be.
+        let driver_bytes = self.failure.driver_bytes.or(self.failure.reserved_bytes)?;
+        if driver_bytes.saturating_sub(cached).saturating_add(asked) > capacity - capacity / 10 {
+            Some(Cause::RealUse)
+        } else if driver_bytes.saturating_add(asked) > capacity {
+            Some(Cause::Fragmentation)
         } else {
-            Cause::NotByItsOwnBlocks
-        })
+            self.failure.driver_bytes.map(|_| Cause::NotByItsOwnBlocks)
+        }
     }
 }

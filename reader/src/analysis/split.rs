@@ -8,18 +8,23 @@ use memhook_format::record::{Layer, Place};
 pub struct Split {
     pub time_ns: u64,
     pub driver_bytes: u64,
-    pub tensor_bytes: u64,
+    all_tensor_bytes: u64,
     gauges: [u64; Gauge::ALL.len()],
 }
 
 impl Split {
+    /// Without those whose memory was taken from under them.
+    pub fn tensor_bytes(&self) -> u64 {
+        self.all_tensor_bytes.saturating_sub(self.gauges[Gauge::Unbacked as usize])
+    }
+
     /// In blocks that have held tensors, but in no tensor now.
     pub fn cached_bytes(&self) -> u64 {
-        self.gauges[Gauge::UnderTensors as usize].saturating_sub(self.tensor_bytes)
+        self.gauges[Gauge::UnderTensors as usize].saturating_sub(self.tensor_bytes())
     }
 
     pub fn other_bytes(&self) -> u64 {
-        self.driver_bytes.saturating_sub(self.tensor_bytes + self.cached_bytes())
+        self.driver_bytes.saturating_sub(self.tensor_bytes() + self.cached_bytes())
     }
 
     /// Held by CUDA's pools beyond what was asked of them, and so not part of `driver_bytes`.
@@ -82,16 +87,18 @@ impl Splits {
         };
         let hooked_bytes = now.driver_bytes + now.pool_slack_bytes();
         let figure = match (account.layer, step.change.kind) {
-            (Some(Layer::Driver), Kind::Gauge(gauge)) => &mut now.gauges[gauge as usize],
+            (Some(Layer::Driver), Kind::Gauge(gauge))
+            | (_, Kind::Gauge(gauge @ Gauge::Unbacked)) => &mut now.gauges[gauge as usize],
             (Some(Layer::Driver), _) => &mut now.driver_bytes,
             (_, Kind::Gauge(_)) => return,
-            _ if account.is_framework() => &mut now.tensor_bytes,
+            _ if account.is_framework() => &mut now.all_tensor_bytes,
             _ => return,
         };
         *figure = figure.wrapping_add_signed(step.change.delta_bytes);
         now.time_ns = time_ns;
         let fullness = |split: &Split| {
-            (split.driver_bytes, split.tensor_bytes, split.gauges[Gauge::Reserved as usize])
+            let reserved_bytes = split.gauges[Gauge::Reserved as usize];
+            (split.driver_bytes, split.tensor_bytes(), reserved_bytes, split.cached_bytes())
         };
         if fullness(now) > fullness(fullest) {
             *fullest = *now;

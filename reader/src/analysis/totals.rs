@@ -15,6 +15,8 @@ pub struct Figures {
     reserved_at_peak_bytes: u64,
     /// The part of the peak that is an estimate.
     pub estimated_bytes: u64,
+    /// The part of a framework's peak that is tensors with no memory behind them.
+    pub unbacked_bytes: u64,
     pub allocations: u64,
     pub frees: u64,
     pub allocated_bytes: u64,
@@ -55,6 +57,7 @@ impl Figures {
         (self.peak_bytes, self.peak_time_ns) = (self.total_bytes, time_ns);
         self.reserved_at_peak_bytes = self.gauges[Gauge::Reserved as usize];
         self.estimated_bytes = self.gauges[Gauge::Estimated as usize];
+        self.unbacked_bytes = self.gauges[Gauge::Unbacked as usize];
     }
 
     fn apply_rare(&mut self, change: &Change) {

@@ -10,6 +10,7 @@ mod library;
 mod model;
 mod pack;
 mod probe;
+mod program;
 mod reading;
 mod record;
 mod report;

@@ -1,5 +1,6 @@
 //! `memhook run`
 
+use super::program::{find_program, has_own_sanitizer_defaults, obstacle_in};
 use super::reading::Filters;
 use super::{library, sample, say, summary};
 use crate::log;
@@ -12,11 +13,10 @@ use anyhow::{Context, Result};
 use memhook_format::header::{self, Ending, Field};
 use memhook_format::note::Note;
 use memhook_format::settings::{self, StackMode};
-use object::read::elf::{ElfFile64, ProgramHeader};
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, ExitStatus};
@@ -118,8 +118,14 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         .args(&arguments.command[1..])
         .envs(variables.into_iter().filter_map(|(name, value)| Some((name, value?))));
 
-    let obstacle = find_program(program)
-        .and_then(|path| Some(format!("{} {}", path.display(), obstacle_in(&path)?)));
+    let path = find_program(program);
+    if path.as_deref().is_some_and(has_own_sanitizer_defaults) {
+        let theirs = std::env::var_os("ASAN_OPTIONS").unwrap_or_default();
+        let options = [OsStr::new(settings::ASAN_AFTER_US), &theirs].join(OsStr::new(":"));
+        command.env("ASAN_OPTIONS", options);
+    }
+    let obstacle =
+        path.and_then(|path| Some(format!("{} {}", path.display(), obstacle_in(&path)?)));
     obstacle
         .iter()
         .for_each(|obstacle| say(&format!("warning: {obstacle}, so it cannot be recorded")));
@@ -184,36 +190,6 @@ fn new_default_folder(program: &OsStr) -> PathBuf {
     candidates.find(|folder| !is_taken(folder)).unwrap_or_default()
 }
 
-fn find_program(program: &OsStr) -> Option<PathBuf> {
-    if program.as_bytes().contains(&b'/') {
-        return Some(program.into());
-    }
-    let is_executable = |path: &PathBuf| {
-        path.metadata().is_ok_and(|about| about.is_file() && about.mode() & 0o111 != 0)
-    };
-    std::env::split_paths(&std::env::var_os("PATH")?)
-        .map(|folder| folder.join(program))
-        .find(is_executable)
-}
-
-/// Why the loader will not preload anything into this program.
-fn obstacle_in(path: &Path) -> Option<&'static str> {
-    let about = path.metadata().ok().filter(|about| about.is_file())?;
-    if (about.mode() & libc::S_ISUID != 0 && about.uid() != system::user_id())
-        || (about.mode() & libc::S_ISGID != 0 && about.gid() != system::group_id())
-    {
-        return Some("is setuid or setgid, and the loader ignores LD_PRELOAD for such a program");
-    }
-    let bytes = system::map(&std::fs::File::open(path).ok()?).ok()?;
-    let file: ElfFile64 = ElfFile64::parse(&bytes[..]).ok()?;
-    let has_loader = file
-        .elf_program_headers()
-        .iter()
-        .any(|segment| segment.p_type(file.endian()) == object::elf::PT_INTERP);
-    let is_loader = path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld-"));
-    (!has_loader && !is_loader).then_some("is statically linked, and loads no library")
-}
-
 fn keep_sampling(folder: &Path, interval: Duration, stopped: mpsc::Receiver<()>) {
     let mut sampler = Sampler::new(folder, interval);
     // The first comes early, so that a short run has one too.
@@ -240,23 +216,27 @@ fn wait_passing_on_signals(child: &mut Child, signals: &Signals) -> io::Result<E
     }
 }
 
-/// Only the parent learns when a process was killed, and by what.
+/// Only the parent learns when a process was killed, and by what; or how it exited, if that was by
+/// a system call of its own, as a sanitizer's is.
 fn mark_end(folder: &Path, pid: u32, tree: &str, status: ExitStatus, end_ns: u64) -> Result<()> {
-    let Some(signal) = status.signal() else { return Ok(()) };
+    let exit = || Ending::Exit(status.code().unwrap_or(0) as u8);
+    let ending = status.signal().map_or_else(exit, |signal| Ending::Signal(signal as u8));
     let host = system::host_name();
     let images = log_files(folder)?
         .into_iter()
         .filter(|path| pid_of_log(path, &host) == Some(pid))
         .filter_map(|path| {
-            let log = log::LogIndex::open(log::Storage::File(path.clone())).ok()?;
+            let log = log::LogIndex::open_head(log::Storage::File(path.clone())).ok()?;
             let Note::Process(info) = log.notes.first()? else { return None };
             (info.tree == tree).then(|| (info.start_monotonic_ns, log.ending(), path))
         });
-    if let Some((start_ns, Ending::Unknown, path)) = images.max_by_key(|image| image.0) {
+    if let Some((start_ns, marked, path)) = images.max_by_key(|image| image.0)
+        && ![ending, Ending::Exec].contains(&marked)
+    {
         let file = std::fs::File::options().write(true).open(path)?;
         let fields = [
             (Field::EndedAt, header::time_to_field(end_ns.saturating_sub(start_ns))),
-            (Field::Ending, Ending::Signal(signal as u8).code()),
+            (Field::Ending, ending.code()),
         ];
         fields.into_iter().try_for_each(|(field, value)| {
             file.write_all_at(&header::seal(value).to_le_bytes(), field.offset() as u64)

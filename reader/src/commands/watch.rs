@@ -1,6 +1,6 @@
 use super::reading::{self, Filters, Source};
 use crate::replay::{Detail, Request};
-use crate::run::{Follower, Run};
+use crate::run::{Ended, Follower, Run, holding_logs};
 use crate::selection::check_reached;
 use crate::views::Style;
 use crate::watch::terminal::{self, Left, Session};
@@ -8,10 +8,11 @@ use crate::watch::{Choice, Status, Tail, plain};
 use crate::{system, units};
 use anyhow::{Result, anyhow, ensure};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
+use memhook_format::settings::DEFAULT_PARENT_FOLDER;
 use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 /// A job that was started a moment ago may have no log yet.
 const START_UP: Duration = Duration::from_secs(2);
@@ -28,7 +29,7 @@ pub struct Arguments {
     /// Print the present state, and exit
     #[arg(long)]
     once: bool,
-    /// Wait for as long as it takes until there is a log
+    /// Wait for as long as it takes until a run is going on, passing over any that has ended
     #[arg(long)]
     wait: bool,
     /// How many top lines to show; 0 is all [default: 5, or what the screen holds]
@@ -51,7 +52,7 @@ pub fn run(arguments: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
     );
     system::lower_priority();
     let run = open(log.as_deref(), wait)?;
-    let follower = Follower::new(run, log.is_none_or(|log| log.is_dir()));
+    let follower = Follower::new(run);
     let is_on_screen = terminal::is_usable() && !(once || json || follower.is_over());
     let line_count = limit.unwrap_or(super::summary::DEFAULT_LINE_COUNT);
     let choice = Choice { account: None, is_at_peak: false, line_count };
@@ -104,18 +105,38 @@ pub fn run(arguments: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
 }
 
 fn open(log: Option<&Path>, is_patient: bool) -> Result<Run> {
+    if log.is_some_and(Path::is_file) {
+        return Run::open(log);
+    }
     let (start, mut has_said) = (Instant::now(), false);
+    let start_unix_ns = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+    let is_current = |run: &Run| {
+        run.processes.iter().any(|process| {
+            let end_unix_ns =
+                process.info.start_unix_ns.saturating_add(process.marked_end_ns().unwrap_or(0));
+            process.ended() == Ended::Running || end_unix_ns >= start_unix_ns
+        })
+    };
+    let list = || holding_logs(log.unwrap_or(Path::new(DEFAULT_PARENT_FOLDER)));
+    let (mut listed, mut changed_at, mut opened) = (list(), start, Run::open(log));
     loop {
-        match Run::open(log) {
-            Err(error) if log.is_some_and(Path::is_file) => return Err(error),
-            Err(error) if start.elapsed() > START_UP && !has_said => {
-                ensure!(is_patient, error);
-                super::say(&format!("waiting: {error:#}"));
-                has_said = true;
-            }
-            Err(_) => std::thread::sleep(RETRY),
-            opened => return opened,
+        let reason = match opened {
+            Ok(run) if !is_patient || is_current(&run) => return Ok(run),
+            Ok(run) => anyhow!("the run in {} has ended; leave out --wait to see it", run.name),
+            Err(error) => error,
+        };
+        if start.elapsed() > START_UP && !has_said {
+            ensure!(is_patient, reason);
+            super::say(&format!("waiting: {reason:#}"));
+            has_said = true;
         }
+        std::thread::sleep(RETRY);
+        // An old run may be large, so it is read again only while a new log may be starting.
+        let now_listed = list();
+        if now_listed != listed {
+            (listed, changed_at) = (now_listed, Instant::now());
+        }
+        opened = if changed_at.elapsed() > START_UP { Err(reason) } else { Run::open(log) };
     }
 }
 

@@ -48,7 +48,34 @@ pub struct LogIndex {
 
 impl LogIndex {
     pub fn open(storage: Storage) -> Result<Self, LogError> {
-        let mut index = Self {
+        let mut index = Self::unread(storage);
+        index.refresh()?;
+        Ok(index)
+    }
+
+    /// Reads only the header and the first note, which tell whose log it is.
+    pub fn open_head(storage: Storage) -> Result<Self, LogError> {
+        let (mut index, log) = (Self::unread(storage.clone()), storage.open()?);
+        index.read_header(&log)?;
+        index.length_bytes = log.length_bytes()?;
+        index.scan_range(
+            &log,
+            index.scanned_bytes..index.scanned_bytes + FRAME_HEADER_BYTES as u64,
+        )?;
+        Ok(index)
+    }
+
+    fn read_header(&mut self, log: &Opened) -> Result<(), LogError> {
+        // Asked first: a log that was finished then is whole in all that we read after.
+        self.is_being_written = log.is_being_written();
+        let mut bytes = Vec::new();
+        log.read(0, HEADER_BYTES, &mut bytes)?;
+        self.header = Header::decode(&bytes)?;
+        Ok(())
+    }
+
+    fn unread(storage: Storage) -> Self {
+        Self {
             storage,
             header: Header::default(),
             is_being_written: false,
@@ -62,20 +89,14 @@ impl LogIndex {
             note_bytes: 0,
             slots: Vec::new(),
             has_damaged_slot: false,
-        };
-        index.refresh()?;
-        Ok(index)
+        }
     }
 
     /// Takes in what has been written since the last call.
     pub fn refresh(&mut self) -> Result<(), LogError> {
         let storage = self.storage.clone();
         let log = storage.open()?;
-        // Asked first: a log that was finished then is whole in all that we read after.
-        self.is_being_written = log.is_being_written();
-        let mut bytes = Vec::new();
-        log.read(0, HEADER_BYTES, &mut bytes)?;
-        self.header = Header::decode(&bytes)?;
+        self.read_header(&log)?;
         self.scan(&log)?;
         self.read_slots(&log)?;
         self.horizon = u64::MAX;
@@ -118,6 +139,21 @@ impl LogIndex {
 
     pub fn length_bytes(&self) -> u64 {
         self.length_bytes
+    }
+
+    /// Of two copies of one log, the later is further.
+    pub fn progress(&self) -> impl Ord + use<> {
+        (
+            self.is_being_written,
+            self.frame_count,
+            self.journaled_bytes(),
+            self.ending() != Ending::Unknown,
+        )
+    }
+
+    fn journaled_bytes(&self) -> usize {
+        let chunks = self.lanes.values().flat_map(BTreeMap::values);
+        chunks.map(|chunk| if let Chunk::Journaled(bytes) = chunk { bytes.len() } else { 0 }).sum()
     }
 
     pub fn chunk_count(&self) -> u64 {

@@ -44,6 +44,11 @@ impl Storage {
         if let Self::File(path) = self { Some(path) } else { None }
     }
 
+    /// Where that file is.
+    pub fn folder(&self) -> Option<&Path> {
+        self.own_file()?.parent()
+    }
+
     pub fn open(&self) -> io::Result<Opened<'_>> {
         Ok(match self {
             Self::File(path) => {

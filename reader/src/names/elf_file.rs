@@ -31,6 +31,27 @@ pub struct ElfFile {
     functions: Vec<Function>,
     dwarf: Option<addr2line::Loader>,
     operators: std::cell::OnceCell<HashSet<Vec<u8>>>,
+    cpython: std::cell::OnceCell<Option<BuiltInCpython>>,
+}
+
+/// A CPython that is linked into a program of another name.
+struct BuiltInCpython {
+    /// The root of its source tree, if it has debug information.
+    source_root: Option<String>,
+}
+
+impl BuiltInCpython {
+    fn has(&self, symbol: &Symbol) -> bool {
+        const FOLDERS: [&str; 6] =
+            ["Include/", "Modules/", "Objects/", "Parser/", "Programs/", "Python/"];
+        match (&symbol.file, &self.source_root) {
+            (Some(file), Some(root)) => file.strip_prefix(root).is_some_and(|rest| {
+                FOLDERS.iter().any(|folder| rest.trim_start_matches("./").starts_with(folder))
+            }),
+            // With no source file, its functions cannot be told from the program's.
+            (file, _) => file.is_none(),
+        }
+    }
 }
 
 fn parse(bytes: &[u8]) -> Option<ElfFile64<'_>> {
@@ -107,7 +128,14 @@ impl ElfFile {
         let dwarf =
             has_dwarf(&with_symbols).then(|| addr2line::Loader::new(symbols_path).ok()).flatten();
         let functions = list_functions(&parse(&with_symbols).ok_or(problem)?);
-        Ok(Self { with_symbols, binary, functions, dwarf, operators: Default::default() })
+        Ok(Self {
+            with_symbols,
+            binary,
+            functions,
+            dwarf,
+            operators: Default::default(),
+            cpython: Default::default(),
+        })
     }
 
     /// The functions around a return address, inlined ones first.
@@ -127,7 +155,7 @@ impl ElfFile {
                     function,
                     file,
                     line: line.filter(|&line| line > 0),
-                    operator: None,
+                    ..Symbol::default()
                 });
             }
         }
@@ -144,7 +172,24 @@ impl ElfFile {
                 outermost.operator = self.operator(&mangled);
             }
         }
+        if let Some(cpython) = self.cpython.get_or_init(|| self.find_cpython()) {
+            symbols.iter_mut().for_each(|symbol| symbol.is_cpython = cpython.has(symbol));
+        }
         symbols
+    }
+
+    fn find_cpython(&self) -> Option<BuiltInCpython> {
+        let file = parse(&self.with_symbols)?;
+        let mut symbols = file.dynamic_symbols().chain(file.symbols());
+        let entry =
+            symbols.find(|it| it.is_definition() && it.name_bytes() == Ok(b"Py_Initialize"))?;
+        let source_root = || {
+            let mut frames = self.dwarf.as_ref()?.find_frames(entry.address()).ok()?;
+            let outermost = std::iter::from_fn(|| frames.next().ok()?).last()?;
+            let root = outermost.location?.file?.strip_suffix("Python/pylifecycle.c")?;
+            Some(root.strip_suffix("/./").map_or(root.into(), |root| format!("{root}/")))
+        };
+        Some(BuiltInCpython { source_root: source_root() })
     }
 
     /// Only a symbol that covers the address counts: in a stripped file the nearest is some other.

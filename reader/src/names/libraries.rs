@@ -21,6 +21,10 @@ const CONDUITS: &[&str] = &[
     "libcudart",
     "libmemhook",
     "libffi",
+    "libasan",
+    "liblsan",
+    "libtsan",
+    "libclang_rt.",
 ];
 
 /// Longer prefixes come first.

@@ -4,6 +4,7 @@ mod digest;
 mod elf_file;
 mod libraries;
 mod ownership;
+mod packages;
 mod reader;
 mod source;
 mod stack;
@@ -15,6 +16,7 @@ use crate::FastMap;
 use crate::replay::{Detail, Interner, Origins, StackNode};
 use crate::run::Run;
 use memhook_format::note::Note;
+use packages::Packages;
 use reader::Reader;
 use source::Sources;
 use stack::{PartKey, Placed};
@@ -122,6 +124,7 @@ struct Known {
 pub struct Namer<'a> {
     run: &'a Run,
     own: OwnCode,
+    packages: Packages,
     symbols: Symbols<'a>,
     sources: Sources<'a>,
     processes: FastMap<usize, Known>,
@@ -135,6 +138,7 @@ impl<'a> Namer<'a> {
         Self {
             run,
             own,
+            packages: Packages::new(&run.packed),
             symbols: Symbols::new(&run.packed),
             sources: Sources::new(run),
             processes: FastMap::default(),
@@ -145,6 +149,7 @@ impl<'a> Namer<'a> {
 
     fn reader<'b>(&'b mut self, of: Of<'b>) -> Reader<'b> {
         let known = self.processes.entry(of.process).or_default();
+        let info = &self.run.processes[of.process].info;
         for binary in &of.origins.binaries.values()[known.modules.len()..] {
             let module = self.symbols.module(binary);
             let (is_interpreter, is_conduit) = (
@@ -157,14 +162,16 @@ impl<'a> Namer<'a> {
             known.modules.push(Placed {
                 is_interpreter,
                 is_conduit,
-                may_be_own: self.own.may_have_binary(&module.path),
+                may_be_own: self.own.may_have_binary(&module.path, || {
+                    self.packages.contain(&module.path, &info.directory)
+                }),
                 module,
             });
         }
         for code in &of.origins.codes.values()[known.is_own_code.len()..] {
-            let is_run_from_string =
-                self.run.processes[of.process].info.command.iter().any(|word| word == "-c");
-            let is_own = || self.own.has_python_file(&code.file, is_run_from_string);
+            let is_run_from_string = info.command.iter().any(|word| word == "-c");
+            let is_installed = || self.packages.contain(&code.file, &info.directory);
+            let is_own = || self.own.has_python_file(&code.file, is_run_from_string, is_installed);
             known.is_own_code.push(*known.is_own_file.entry_ref(&code.file).or_insert_with(is_own));
         }
         digest::extend(&mut known.digests, of.origins, &known.modules, &known.is_own_code);
@@ -279,6 +286,11 @@ impl<'a> Namer<'a> {
     }
 
     pub fn to_notes(&self) -> Vec<Note> {
-        [self.symbols.to_notes(), self.sources.to_notes()].concat()
+        [
+            self.symbols.to_notes(),
+            self.sources.to_notes(),
+            self.packages.to_note().into_iter().collect(),
+        ]
+        .concat()
     }
 }

@@ -3,19 +3,19 @@
 use super::libraries;
 use memhook_format::note::Symbol;
 
-const PACKAGE_FOLDERS: &[&str] =
-    &["/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3"];
 const SYSTEM_LIBRARY_FOLDERS: &[&str] =
     &["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/usr/local/cuda"];
 const FOREIGN_SOURCE_FOLDERS: &[&str] = &[
     "/usr/include/",
     "/include/c++/",
+    "/include/python3",
     "/lib/gcc/",
     "/rustc/",
     "/rust/deps/",
     "/rustlib/",
     "/.cargo/registry/",
     "/site-packages/",
+    "/dist-packages/",
     "/jemalloc/src/",
     "/jemalloc/include/",
     "/mimalloc/src/",
@@ -34,6 +34,13 @@ const FOREIGN_FUNCTION_PREFIXES: &[&str] = &[
     "cudaMalloc",
     "cudaHostAlloc",
     "_PyEval_",
+    "__interceptor_",
+    "___interceptor_",
+    "__sanitizer::",
+    "__asan::",
+    "__lsan::",
+    "__msan::",
+    "__tsan::",
     "je_",
     "tcmalloc::",
 ];
@@ -52,13 +59,6 @@ fn contains_any(path: &str, parts: &[impl AsRef<str>]) -> bool {
     parts.iter().any(|part| path.contains(part.as_ref()))
 }
 
-/// Build systems and overlays reach installed packages through trees of links.
-fn is_in_package(path: &str) -> bool {
-    let target = || std::fs::canonicalize(Some(path).filter(|path| path.starts_with('/'))?).ok();
-    contains_any(path, PACKAGE_FOLDERS)
-        || target().is_some_and(|target| contains_any(&target.to_string_lossy(), PACKAGE_FOLDERS))
-}
-
 impl OwnCode {
     fn overridden(&self, path: &str) -> Option<bool> {
         if contains_any(path, &self.exclude) {
@@ -69,26 +69,31 @@ impl OwnCode {
     }
 
     /// `<string>` is the program under `python -c`, and otherwise generated code.
-    pub fn has_python_file(&self, file: &str, is_run_from_string: bool) -> bool {
+    pub fn has_python_file(
+        &self,
+        file: &str,
+        is_run_from_string: bool,
+        is_installed: impl FnOnce() -> bool,
+    ) -> bool {
         self.overridden(file).unwrap_or_else(|| match file {
             "<string>" => is_run_from_string,
             "<stdin>" => true,
             _ if file.starts_with('<') => {
                 file.starts_with("<ipython-input") || file.starts_with("<python-input")
             }
-            _ => !is_in_package(file),
+            _ => !is_installed(),
         })
     }
 
     /// False if no frame of this binary can be own code, which spares opening it.
-    pub fn may_have_binary(&self, path: &str) -> bool {
+    pub fn may_have_binary(&self, path: &str, is_installed: impl FnOnce() -> bool) -> bool {
         self.overridden(path).unwrap_or_else(|| {
             let file_name = path.rsplit('/').next().unwrap_or_default();
             let is_system_library = file_name.contains(".so")
                 && SYSTEM_LIBRARY_FOLDERS.iter().any(|folder| path.starts_with(folder));
             let is_known =
                 libraries::is_conduit(file_name) || libraries::product(file_name).is_some();
-            !(path.is_empty() || is_known || is_system_library || is_in_package(path))
+            !(path.is_empty() || is_known || is_system_library || is_installed())
         })
     }
 
@@ -116,6 +121,7 @@ impl OwnCode {
                 contains_any(file, FOREIGN_SOURCE_FOLDERS) || is_allocator_file(file)
             });
             !(is_foreign_source
+                || symbol.is_cpython
                 || is_foreign_function(function)
                 || (is_installed && self.overridden(binary_path).is_none()))
         })

@@ -13,11 +13,13 @@ pub enum Gauge {
     UnderTensors,
     /// The part of the total that comes from pools.
     FromPools,
+    /// The part of a framework's total that is tensors whose memory was taken from under them.
+    Unbacked,
 }
 
 impl Gauge {
-    pub const ALL: [Self; 4] =
-        [Self::Reserved, Self::Estimated, Self::UnderTensors, Self::FromPools];
+    pub const ALL: [Self; 5] =
+        [Self::Reserved, Self::Estimated, Self::UnderTensors, Self::FromPools, Self::Unbacked];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,5 +1,6 @@
 //! CUDA's blocks, and the rules by which each kind ends.
 
+use super::backing::Backing;
 use super::books::{Books, Charge};
 use super::change::{Gauge, Kind};
 use super::lanes::Site;
@@ -51,6 +52,15 @@ struct Block {
 }
 
 impl Block {
+    fn set_under_tensors(&mut self, books: &mut Books, is_under_tensors: bool) {
+        let was = std::mem::replace(&mut self.is_under_tensors, is_under_tensors);
+        if let Some(Charge { account, bytes, .. }) = self.charge.filter(|_| was != is_under_tensors)
+        {
+            let delta_bytes = if is_under_tensors { bytes as i64 } else { -(bytes as i64) };
+            books.move_gauge(account, Gauge::UnderTensors, delta_bytes);
+        }
+    }
+
     fn gauges(&self) -> impl Iterator<Item = Gauge> + use<> {
         let gauges = [
             (self.allocation.memory == CudaMemory::Array).then_some(Gauge::Estimated),
@@ -81,6 +91,9 @@ pub struct Cuda {
     array_mappings: BTreeMap<(u64, u64), u64>,
     pub graphs: FastMap<u64, Vec<GraphNode>>,
     pub pools: Pools,
+    pub backing: Backing,
+    /// Contexts that exit handlers have ended. Their blocks count as left.
+    ended_at_exit: Vec<u64>,
     /// Is shown the frees of unknown blocks, which name no device.
     last_account: Option<LocalAccount>,
 }
@@ -92,6 +105,10 @@ impl Cuda {
         site: &mut Site,
         allocation: Allocation,
     ) -> Result<(), Malformed> {
+        // An exit handler that allocates anew must not raise the peak by memory that is gone.
+        std::mem::take(&mut self.ended_at_exit)
+            .into_iter()
+            .for_each(|it| self.end_context(books, it));
         let (account, key) = (allocation.account()?, (allocation.memory.space(), allocation.key));
         if let Some(&id) = self.ids.get(&key)
             && let Some(old) = self.blocks.get_mut(&id)
@@ -167,6 +184,9 @@ impl Cuda {
                 .gauges()
                 .for_each(|gauge| books.move_gauge(charge.account, gauge, -(charge.bytes as i64)));
         }
+        if block.is_under_tensors && space == KeySpace::Pointer {
+            self.backing.take_away(books, key..key.saturating_add(block.allocation.bytes));
+        }
         if let Some(pool_id) = block.pool_id {
             self.pools.remove_block(books, pool_id);
         }
@@ -195,24 +215,37 @@ impl Cuda {
     fn drop_mapping(&mut self, books: &mut Books, id: u64) {
         if let Some(block) = self.blocks.get_mut(&id) {
             block.mappings -= 1;
+            block.set_under_tensors(books, block.is_under_tensors && block.mappings > 0);
             self.remove_if_unused(books, id);
         }
     }
 
     pub fn map(&mut self, books: &mut Books, address: u64, bytes: u64, handle: u64) {
-        if let Some(id) = self.add_mapping(handle)
-            && let Some((_, replaced)) =
-                self.mappings.insert(address, (address.saturating_add(bytes), id))
+        let Some(id) = self.add_mapping(handle) else { return };
+        let end = address.saturating_add(bytes);
+        self.unmap(books, address, 1);
+        self.mappings.insert(address, (end, id));
+        if let Some(block) = self.blocks.get_mut(&id)
+            && let Some(Charge { account, .. }) = block.charge
         {
-            self.drop_mapping(books, replaced);
+            let reserved = books.gauge(account.with_layer(Layer::Torch), Gauge::Reserved);
+            let mapped = books.gauge(account, Gauge::UnderTensors).unwrap_or(0);
+            if self.backing.is_waking(address..end, reserved >= Some(mapped.saturating_add(bytes)))
+            {
+                block.set_under_tensors(books, true);
+            }
         }
+        self.backing.give_back(books, address..end);
     }
 
     pub fn unmap(&mut self, books: &mut Books, address: u64, bytes: u64) {
-        while let Some((&start, &(_, id))) =
+        while let Some((&start, &(end, id))) =
             self.mappings.range(address..address.saturating_add(bytes)).next()
         {
             self.mappings.remove(&start);
+            if self.blocks.get(&id).is_some_and(|block| block.is_under_tensors) {
+                self.backing.take_away(books, start..end);
+            }
             self.drop_mapping(books, id);
         }
     }
@@ -234,6 +267,10 @@ impl Cuda {
             .collect::<Vec<_>>()
             .into_iter()
             .for_each(|id| self.remove(books, id));
+    }
+
+    pub fn end_context_at_exit(&mut self, context: u64) {
+        self.ended_at_exit.push(context);
     }
 
     pub fn launch(
@@ -286,11 +323,7 @@ impl Cuda {
         for id in around.map(|(_, id)| id).into_iter().chain(mapped.map(|(_, (_, id))| id)) {
             let Some(block) = self.blocks.get_mut(id) else { continue };
             place = Some(block.allocation.place);
-            if let (Some(charge), false) =
-                (block.charge, std::mem::replace(&mut block.is_under_tensors, true))
-            {
-                books.move_gauge(charge.account, Gauge::UnderTensors, charge.bytes as i64);
-            }
+            block.set_under_tensors(books, true);
         }
         place
     }

@@ -1,5 +1,6 @@
 //! What a lane has defined so far, and the origin that it gives an allocation.
 
+use super::failures::Call;
 use super::mappings::MappingKind;
 use super::origins::{Binary, Detail, Origin, Origins, PythonCode, StackNode};
 use super::threads::Threads;
@@ -93,6 +94,10 @@ impl Lane {
             numbered.joined = origins.stack(StackNode::Joined { native: numbered.node, python });
         }
         Ok(numbered.joined)
+    }
+
+    pub fn call(&self, account: LocalAccount, bytes: u64) -> Call {
+        Call { thread: self.thread, python_stack: self.python.innermost, account, bytes }
     }
 
     fn number(&mut self, node: u32) {

@@ -3,6 +3,7 @@
 //! stacks, not the length of the logs.
 
 mod accounts;
+mod backing;
 mod books;
 mod change;
 mod cuda;
@@ -205,6 +206,14 @@ impl Replay {
         match &self.sources.iter().find(|source| source.process == process)?.supply {
             Supply::Idle(replay) => Some(replay.origins()),
             _ => Some(&self.replayed.outcomes.get(&process)?.origins),
+        }
+    }
+
+    /// Between calls of `advance`: those of a process so far, some of which it may yet get over.
+    pub fn failures(&self, process: usize) -> &[Failure] {
+        match self.sources.iter().find(|source| source.process == process).map(|it| &it.supply) {
+            Some(Supply::Idle(replay)) => replay.failures(),
+            _ => self.replayed.outcomes.get(&process).map_or(&[], |outcome| &outcome.failures),
         }
     }
 

@@ -3,7 +3,7 @@
 use super::books::{Books, Charge};
 use super::change::Change;
 use super::cuda::{Allocation, Cuda, GraphNode};
-use super::failures::Failures;
+use super::failures::{Failure, Failures};
 use super::heap::{HEAP, Heap};
 use super::lanes::{Lane, Site};
 use super::mappings::{MappingKind, Mappings};
@@ -16,8 +16,12 @@ use crate::log::{Pumped, RecordStream};
 use crate::run::{Ended, MAX_TIME_NS, Process};
 use crate::units;
 use memhook_format::chunk::Malformed;
+use memhook_format::header::Field;
 use memhook_format::record::{CudaMemory, HeapApi, KeySpace, Place, Record, map_flags};
 use memhook_format::{stamp, text};
+
+/// Stands in for a capacity that the log does not hold.
+const MAX_HOST_BYTES: u64 = (1 << 40) - 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Progress {
@@ -103,6 +107,10 @@ impl ProcessReplay {
         &self.state.origins
     }
 
+    pub fn failures(&self) -> &[Failure] {
+        &self.state.failures.kept
+    }
+
     /// Replaces `batch` by about `length` further changes.
     pub fn fill(&mut self, batch: &mut Vec<Change>, length: usize) {
         let state = &mut self.state;
@@ -140,7 +148,13 @@ impl ProcessReplay {
     }
 
     pub fn into_outcome(self, process: &Process) -> Outcome {
-        let State { books, origins, failures, tensors, .. } = self.state;
+        let State { books, origins, mut failures, tensors, .. } = self.state;
+        if matches!(process.ended(), Ended::Exit(0) | Ended::Exec) {
+            failures.recover_where_it_went_on(|failure| {
+                failure.bytes
+                    <= process.capacity_bytes(failure.account.place()).unwrap_or(MAX_HOST_BYTES)
+            });
+        }
         let mut warnings = process.losses();
         warnings.extend(self.broken_by.map(|reason| {
             let (file, time) = (process.log.storage.name(), units::time(books.time_ns));
@@ -151,9 +165,10 @@ impl ProcessReplay {
         warnings.extend(tensors.disagreement.filter(|_| is_complete).map(|(ours, theirs)| {
             format!("the tensors of {} added up to {ours} bytes when the framework counted {theirs}: that layer may be wrong", process.label())
         }));
-        if failures.count > failures.kept.len() as u64 {
-            let (count, kept) =
-                (units::count(failures.count), units::count(failures.kept.len() as u64));
+        let unlisted = failures.unlisted_count + process.log.header.get(Field::OverwrittenFailures);
+        if unlisted > 0 {
+            let kept = failures.kept.len() as u64;
+            let (count, kept) = (units::count(kept + unlisted), units::count(kept));
             warnings.push(format!(
                 "{count} allocations of {} failed; {kept} of them are listed",
                 process.label()
@@ -191,7 +206,7 @@ impl State {
                     &mut self.lanes[lane],
                     HeapApi::from_code(api).map_or(0, |api| api as u32 + 1),
                 );
-                self.failures.note_success(lane.thread, HEAP, bytes);
+                self.failures.note_success(lane.call(HEAP, bytes));
                 let mut site = Site {
                     lane,
                     threads: &self.threads,
@@ -228,7 +243,7 @@ impl State {
         };
         let Self { books, mappings, cuda, tensors, failures, .. } = self;
         let (api, lane) = (self.origins.names.id(text::from_bytes(api)), &mut self.lanes[lane]);
-        let (thread, remapping) = (lane.thread, lane.remapping);
+        let remapping = lane.remapping;
         let site = &mut Site {
             lane,
             threads: &self.threads,
@@ -243,7 +258,7 @@ impl State {
                     is_file: flags & map_flags::FILE != 0,
                     is_reserved: flags & map_flags::RESERVED != 0,
                 };
-                failures.note_success(thread, kind.account(), bytes);
+                failures.note_success(site.lane.call(kind.account(), bytes));
                 mappings.map(books, site, address, bytes, kind)?;
             }
             Record::MadeAccessible { address, bytes, .. } => {
@@ -260,7 +275,7 @@ impl State {
                     Allocation { key, bytes, memory, place: place(code)?, context, pool, graph: 0 };
                 allocation
                     .account()?
-                    .inspect(|&account| failures.note_success(thread, account, bytes));
+                    .inspect(|&account| failures.note_success(site.lane.call(account, bytes)));
                 cuda.allocate(books, site, allocation)?;
             }
             Record::TensorAlloc { layer, place: code, address, bytes, .. } => {
@@ -272,7 +287,10 @@ impl State {
                     Place::OfAddress => account(layer, under.unwrap_or(Place::Host).code())?,
                     _ => named,
                 };
-                failures.note_success(thread, account, bytes);
+                failures.note_success(site.lane.call(account, bytes));
+                if under.is_some() {
+                    cuda.backing.add_tensor(books, account, address..address.saturating_add(bytes));
+                }
                 tensors.allocate(
                     books,
                     named,
@@ -280,9 +298,11 @@ impl State {
                     Charge { account, origin: site.origin(account, bytes)?, bytes },
                 )?;
             }
-            Record::Failure { layer, place, bytes, .. } => {
-                let account = tensors.likely_account(account(layer, place)?);
-                failures.add(books, thread, account, bytes, site.origin(account, bytes)?);
+            Record::Failure { layer, place, bytes, flags, .. } => {
+                let hint = failures.place_of_attempts(site.lane.thread);
+                let account = tensors.likely_account(account(layer, place)?, hint);
+                let (call, origin) = (site.lane.call(account, bytes), site.origin(account, bytes)?);
+                failures.add(books, call, origin, flags, tensors.reported_bytes(account));
             }
             _ => {}
         }
@@ -290,14 +310,14 @@ impl State {
     }
 
     fn apply_other(&mut self, lane: usize, record: Record<Vec<u8>>) -> Result<(), Malformed> {
-        let Self { books, origins, threads, mappings, cuda, tensors, .. } = self;
+        let Self { books, origins, threads, mappings, cuda, tensors, failures, .. } = self;
         let lane = &mut self.lanes[lane];
         let has_ranges = self.detail.ranges || self.detail.range_events;
         match record {
             Record::Thread { serial, tid, handle, name } => {
                 lane.thread = threads.introduce(origins, serial, tid, handle, &name)
             }
-            Record::ThreadName { handle, name } => threads.rename(origins, handle, &name),
+            Record::ThreadName { handle, name, tid } => threads.rename(origins, handle, tid, &name),
             Record::ThreadCreated { serial, stack } => {
                 let stack = lane.stack(origins, stack)?;
                 threads.created(origins, lane.thread, serial, stack)
@@ -319,7 +339,9 @@ impl State {
             Record::ArrayMap { array, region, handle } => {
                 cuda.map_array(books, array, region, handle)
             }
-            Record::ContextEnd { context } if context != 0 => cuda.end_context(books, context),
+            Record::ContextEnd { context: 0, .. } => {}
+            Record::ContextEnd { context, is_at_exit: 0 } => cuda.end_context(books, context),
+            Record::ContextEnd { context, .. } => cuda.end_context_at_exit(context),
             Record::PoolReserve { pool, place: code, bytes } => {
                 cuda.pools.set_reserve(books, pool, place(code)?, bytes)
             }
@@ -336,7 +358,16 @@ impl State {
             }
 
             Record::TensorFree { layer, place, address } => {
-                tensors.free(books, account(layer, place)?, address)
+                let named = account(layer, place)?;
+                tensors.free(books, named, address);
+                if named.place() != Place::Host {
+                    cuda.backing.remove_tensor(books, address);
+                }
+            }
+            Record::Granted { layer, place, bytes } => {
+                let hint = failures.place_of_attempts(lane.thread);
+                let account = tensors.likely_account(account(layer, place)?, hint);
+                failures.note_success(lane.call(account, bytes));
             }
             Record::TensorTotals { layer, place, allocated_bytes, reserved_bytes } => {
                 tensors.take_totals(books, account(layer, place)?, allocated_bytes, reserved_bytes);

@@ -13,6 +13,8 @@ pub struct Tensors {
     live: FastMap<(LocalAccount, u64), Charge>,
     /// Stands in for that in an event that has no known address.
     last_account: Option<LocalAccount>,
+    /// What the framework has last said that an account's tensors take.
+    last_reported: Option<(LocalAccount, u64)>,
     /// Our sum and the framework's, the first time that they differed.
     pub disagreement: Option<(u64, u64)>,
 }
@@ -40,12 +42,12 @@ impl Tensors {
             Some(charge) => books.release(Kind::Free, address, charge),
             // TensorFlow frees tensors and other things through one function.
             None if named == LocalAccount::on_host(Layer::Tensorflow) => {}
-            None => books.unknown_free(self.likely_account(named)),
+            None => books.unknown_free(self.likely_account(named, None)),
         }
     }
 
-    pub fn likely_account(&self, named: LocalAccount) -> LocalAccount {
-        let place = self.last_account.map_or(Place::Host, LocalAccount::place);
+    pub fn likely_account(&self, named: LocalAccount, hint: Option<Place>) -> LocalAccount {
+        let place = hint.or(self.last_account.map(LocalAccount::place)).unwrap_or(Place::Host);
         LocalAccount::new(named.layer_code().into(), place)
             .filter(|_| named.place() == Place::OfAddress)
             .unwrap_or(named)
@@ -59,9 +61,14 @@ impl Tensors {
         reserved_bytes: u64,
     ) {
         books.set_gauge(account, Gauge::Reserved, reserved_bytes);
+        self.last_reported = Some((account, allocated_bytes));
         if books.total(account) != allocated_bytes && !books.has_inherited_blocks {
             self.disagreement.get_or_insert((books.total(account), allocated_bytes));
         }
+    }
+
+    pub fn reported_bytes(&self, account: LocalAccount) -> Option<u64> {
+        self.last_reported.filter(|last| last.0 == account).map(|(_, bytes)| bytes)
     }
 
     pub fn live(&self) -> impl Iterator<Item = Charge> {

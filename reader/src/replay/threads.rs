@@ -71,8 +71,11 @@ impl Threads {
         }
     }
 
-    pub fn rename(&self, origins: &mut Origins, handle: u64, name: &[u8]) {
-        if let Some(&thread) = self.by_handle.get(&handle) {
+    /// A `tid` other than 0 keeps an ended thread from being renamed for the next with its handle.
+    pub fn rename(&self, origins: &mut Origins, handle: u64, tid: u64, name: &[u8]) {
+        if let Some(&thread) = self.by_handle.get(&handle)
+            && (tid == 0 || tid == origins.threads[thread as usize].tid)
+        {
             origins.threads[thread as usize].name = text::from_bytes(name);
         }
     }

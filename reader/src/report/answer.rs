@@ -143,7 +143,7 @@ fn split(summary: &Summary, headline: &Entry, capacity_bytes: Option<u64>) -> Ht
     let (unseen, has_tensors) =
         (summary.unseen(gpu, &split), split.other_bytes() < split.driver_bytes);
     let mut parts = vec![
-        ("tensors", "tensors", split.tensor_bytes),
+        ("tensors", "tensors", split.tensor_bytes()),
         ("cache", "cached, unused", split.cached_bytes()),
         ("cuda", if has_tensors { "other CUDA" } else { "CUDA allocations" }, split.other_bytes()),
         ("slack", "pools' reserve, unused", split.pool_slack_bytes()),

@@ -68,7 +68,7 @@ pub fn failures(summary: &Summary, namer: &mut Namer) -> Html {
             bytes(failure.bytes),
             summary.run.processes[process].info.pid,
             failed_account(summary, (process, failure)).label(summary.run),
-            if failure.is_recovered { "a retry succeeded" } else { "failed" },
+            if failure.is_recovered { "recovered" } else { "failed" },
             line(&Row { label, bytes: 0, blocks: 0, process }, namer),
         )
     });

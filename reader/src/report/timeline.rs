@@ -111,10 +111,14 @@ pub fn to_json(
     };
     let mut ranges: Vec<_> = history.longest_ranges.into_iter().map(|range| range.0).collect();
     ranges.sort_by_key(|range| (range.start_ns, Reverse(range.duration_ns), range.range));
+    let range_owner = ranges.first().map(|range| {
+        let process = &run.processes[range.process];
+        format!("{}process {}", run.host_prefix(process.host), process.info.pid)
+    });
     let ranges = ranges.iter().map(|range| {
         let origins = with_ranges.origins(range.process);
         let name = sites.text(origins.names.get(origins.ranges.get(range.range).name));
-        json!([range.start_ns, range.duration_ns, name, run.processes[range.process].info.pid])
+        json!([range.start_ns, range.duration_ns, name, range.process])
     });
     json!({
         "from_ns": axis.from_ns,
@@ -126,6 +130,7 @@ pub fn to_json(
         "failures": failures.iter().map(failure_json).collect::<Vec<_>>(),
         "decisive_failure": decisive,
         "ranges": ranges.collect::<Vec<_>>(),
+        "range_owner": range_owner.map(|owner| memhook_format::text::printable(&owner)),
         "range_count": history.range_count,
     })
 }

@@ -1,8 +1,10 @@
 //! From the path that the user gave to opened files.
 
+use super::copies;
+use super::folders::{self, Search, log_files};
 use crate::log::{LogError, LogIndex, Storage};
 use anyhow::{Context, Result, anyhow, bail};
-use memhook_format::header::{FILE_EXTENSION, Field, SAMPLES_EXTENSION};
+use memhook_format::header::{FILE_EXTENSION, Field};
 use memhook_format::note::Note;
 use memhook_format::settings::DEFAULT_PARENT_FOLDER;
 use std::path::{Path, PathBuf};
@@ -13,47 +15,18 @@ const HOW_TO_RECORD: &str = "record one with `memhook run -- COMMAND`";
 #[derive(Default)]
 pub struct Found {
     pub logs: Vec<LogIndex>,
-    /// One for each file that was passed over.
+    /// Why each file that cannot be read was passed over.
+    pub unreadable: Vec<String>,
     pub warnings: Vec<String>,
-}
-
-pub fn log_files(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
-    let mut files: Vec<_> = folder.read_dir()?.flatten().map(|entry| entry.path()).collect();
-    files.retain(|path| {
-        path.extension()
-            .is_some_and(|extension| extension == FILE_EXTENSION || extension == SAMPLES_EXTENSION)
-            && path.is_file()
-    });
-    files.sort();
-    Ok(files)
+    /// Where the logs were looked for, unless a file was named.
+    pub search: Option<Search>,
 }
 
 pub fn newest_run_folder() -> Result<PathBuf> {
-    newest_under(Path::new(DEFAULT_PARENT_FOLDER)).with_context(|| {
-        format!("{DEFAULT_PARENT_FOLDER}/: no run here; give a log's path, or {HOW_TO_RECORD}")
-    })
-}
-
-/// Folders are named by the second in which they start. Their files settle a tie.
-fn newest_under(parent: &Path) -> Option<PathBuf> {
-    let start = |folder: PathBuf| {
-        let born = |path: &PathBuf| {
-            path.metadata().and_then(|file| file.created().or(file.modified())).ok()
-        };
-        let first_file = log_files(&folder).ok()?.iter().filter_map(born).min()?;
-        let second = folder
-            .file_name()?
-            .to_string_lossy()
-            .split_once("Z-")
-            .map(|(second, _)| second.to_owned());
-        Some((second, first_file, folder))
-    };
-    let runs: Vec<_> =
-        parent.read_dir().ok()?.flatten().filter_map(|entry| start(entry.path())).collect();
-    let are_all_dated = runs.iter().all(|run| run.0.is_some());
-    runs.into_iter()
-        .max_by_key(|run| (run.0.clone().filter(|_| are_all_dated), run.1))
-        .map(|run| run.2)
+    folders::newest(folders::holding_logs(Path::new(DEFAULT_PARENT_FOLDER)).into_keys())
+        .with_context(|| {
+            format!("{DEFAULT_PARENT_FOLDER}/: no run here; give a log's path, or {HOW_TO_RECORD}")
+        })
 }
 
 pub fn open(path: &Path) -> Result<Found> {
@@ -67,13 +40,23 @@ pub fn open(path: &Path) -> Result<Found> {
     if !kind.is_dir() {
         bail!("{shown}: this is neither a file nor a folder; save the log to a file first");
     }
-    let files = log_files(path).with_context(|| shown.to_string())?;
-    if files.is_empty() {
-        let inner = newest_under(path)
-            .with_context(|| format!("{shown}: no .{FILE_EXTENSION} file here; {HOW_TO_RECORD}"))?;
-        return open(&inner);
-    }
-    let mut found = open_all(files.into_iter().map(Storage::File).collect())?;
+    let own_files = log_files(path).with_context(|| shown.to_string())?;
+    let all = folders::holding_logs(path);
+    let first =
+        if own_files.is_empty() { folders::newest(all.keys().cloned()) } else { Some(path.into()) };
+    let first = first
+        .with_context(|| format!("{shown}: no .{FILE_EXTENSION} file here; {HOW_TO_RECORD}"))?;
+    let mut search = Search::new(path, first);
+    search.extend(&[], all);
+    let mut found = open_folders(&search.chosen)?;
+    found.warnings.extend(search.warning());
+    Ok(Found { search: Some(search), ..found })
+}
+
+pub fn open_folders(folders: &[PathBuf]) -> Result<Found> {
+    let files = folders.iter().flat_map(|folder| log_files(folder).unwrap_or_default());
+    let mut found = open_all(files.map(Storage::File).collect())?;
+    found.warnings = copies::drop_copies(&mut found.logs);
     // A pack that was saved beside its logs would count them twice.
     let is_pack = |log: &LogIndex| matches!(log.notes.first(), Some(Note::Pack { .. }));
     match found.logs.iter().all(is_pack).then(|| found.logs.pop()).flatten() {
@@ -89,7 +72,7 @@ fn open_file(path: &Path) -> Result<Found> {
     let name = || path.display().to_string();
     match LogIndex::open(Storage::File(path.into())) {
         Err(LogError::Foreign) => {
-            Ok(Found { logs: crate::import::open(path).with_context(name)?, warnings: Vec::new() })
+            Ok(Found { logs: crate::import::open(path).with_context(name)?, ..Found::default() })
         }
         log => unpack(log.with_context(name)?),
     }
@@ -99,7 +82,7 @@ fn open_file(path: &Path) -> Result<Found> {
 fn unpack(log: LogIndex) -> Result<Found> {
     let (Some(Note::Pack { members }), Some(path)) = (log.notes.first(), log.storage.own_file())
     else {
-        return Ok(Found { logs: vec![log], warnings: Vec::new() });
+        return Ok(Found { logs: vec![log], ..Found::default() });
     };
     let mut end = log.header.get(Field::CommittedBytes);
     let parts = members.iter().map(|member| {
@@ -138,10 +121,10 @@ fn open_all(storages: Vec<Storage>) -> Result<Found> {
         match log {
             Ok(log) => found.logs.push(log),
             Err(error @ LogError::Newer(_)) => bail!("{}: {error}", storages[position].name()),
-            Err(error) => found.warnings.push(format!("{}: {error}", storages[position].name())),
+            Err(error) => found.unreadable.push(format!("{}: {error}", storages[position].name())),
         }
     }
-    match found.warnings.first() {
+    match found.unreadable.first() {
         Some(first) if found.logs.is_empty() => bail!("{first}"),
         _ => Ok(found),
     }

@@ -1,14 +1,31 @@
 //! Which processes form a run, when each started, and who started it.
 
+use super::job::Job;
 use super::{Ended, Process};
 use crate::log::RecordStream;
 use memhook_format::record::Record;
-use memhook_format::settings::JOB_VARIABLES;
 use memhook_format::stamp;
 use std::collections::{BTreeMap, HashMap};
 
-/// Keeps the newest run, or the one of `tree`, and counts the runs.
-pub fn choose_run(processes: Vec<Process>, tree: Option<&str>) -> (Vec<Process>, usize) {
+/// The runs among one folder's processes, the newest last.
+pub fn split_runs(processes: Vec<Process>) -> Vec<Vec<Process>> {
+    let mut runs: Vec<(Job, Vec<Process>)> = Vec::new();
+    for processes in overlapping_trees(processes) {
+        let job = Job::of(&processes);
+        match runs.last_mut() {
+            // An idle rank logs nothing, so a killed one only seems to end before the others start.
+            Some((earlier, run)) if earlier.has_open_end && earlier.complements(&job) => {
+                earlier.add(&processes);
+                run.extend(processes);
+            }
+            _ => runs.push((job, processes)),
+        }
+    }
+    runs.into_iter().map(|(_, run)| run).collect()
+}
+
+/// Groups the process trees that overlap in time or share a job id.
+fn overlapping_trees(processes: Vec<Process>) -> Vec<Vec<Process>> {
     let mut by_id: BTreeMap<String, Vec<Process>> = BTreeMap::new();
     processes
         .into_iter()
@@ -16,53 +33,41 @@ pub fn choose_run(processes: Vec<Process>, tree: Option<&str>) -> (Vec<Process>,
     let mut trees: Vec<_> = by_id.into_values().collect();
     trees.sort_by_key(|tree| start_unix_ns(tree));
 
-    // Runs are stretches of `trees`. A shared job id joins all that lies between its trees.
-    let jobs: Vec<Vec<_>> = trees.iter().map(|tree| job_ids(tree)).collect();
+    // Groups are stretches of `trees`. A shared job id joins all that lies between its trees.
+    let jobs: Vec<_> = trees.iter().map(Job::of).collect();
     let last_of_job: HashMap<_, _> = jobs
         .iter()
         .enumerate()
-        .flat_map(|(position, ids)| ids.iter().map(move |id| (id, position)))
+        .flat_map(|(position, job)| job.ids().map(move |id| (id, position)))
         .collect();
-    let (mut run_starts, mut joined_until, mut end_ns, mut measured) = (Vec::new(), None, 0, 0);
-    for position in 0..trees.len() {
-        if joined_until.is_none_or(|last| last < position) {
-            // A killed process's end costs a pass over its log, so ends are only taken when needed.
-            end_ns =
-                trees[measured..position].iter().flatten().map(end_unix_ns).fold(end_ns, u64::max);
-            measured = position;
-            if position == 0 || start_unix_ns(&trees[position]) > end_ns {
-                run_starts.push(position);
+    let (mut groups, mut joined_until) = (Vec::<Vec<Process>>::new(), None);
+    let (mut end_ns, mut measured_count) = (0, 0);
+    for (position, tree) in trees.into_iter().enumerate() {
+        let joins = |group: &&mut Vec<Process>| {
+            joined_until.is_some_and(|last| position <= last) || {
+                // A killed process's end costs a pass over its log, so ends are only taken when needed.
+                end_ns = group[measured_count..].iter().map(end_unix_ns).fold(end_ns, u64::max);
+                measured_count = group.len();
+                start_unix_ns(&tree) <= end_ns
+            }
+        };
+        match groups.last_mut().filter(joins) {
+            Some(group) => group.extend(tree),
+            None => {
+                groups.push(tree);
+                measured_count = 0;
             }
         }
-        joined_until = joined_until.max(jobs[position].iter().map(|id| last_of_job[id]).max());
+        joined_until = joined_until.max(jobs[position].ids().map(|id| last_of_job[&id]).max());
     }
-
-    let anchor = match tree {
-        Some(id) => trees.iter().position(|tree| tree[0].info.tree == id),
-        None => Some(trees.len() - 1),
-    };
-    let chosen = anchor.map_or(0..0, |anchor| {
-        let later = run_starts.partition_point(|&start| start <= anchor);
-        run_starts[later - 1]..run_starts.get(later).copied().unwrap_or(trees.len())
-    });
-    (trees.drain(chosen).flatten().collect(), run_starts.len())
+    groups
 }
 
-fn start_unix_ns(tree: &[Process]) -> u64 {
+pub fn start_unix_ns(tree: &[Process]) -> u64 {
     tree.iter().map(|process| process.info.start_unix_ns).min().unwrap_or(0)
 }
 
-fn job_ids(tree: &[Process]) -> Vec<(&'static str, String)> {
-    let ids = tree.iter().flat_map(|process| {
-        JOB_VARIABLES
-            .iter()
-            .filter_map(|&name| Some((name, process.info.environment.get(name)?.clone())))
-    });
-    // torchrun's default is the same for every job.
-    ids.filter(|(_, id)| id != "none").collect()
-}
-
-fn end_unix_ns(process: &Process) -> u64 {
+pub fn end_unix_ns(process: &Process) -> u64 {
     if process.ended() == Ended::Running {
         return u64::MAX;
     }

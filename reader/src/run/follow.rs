@@ -1,7 +1,7 @@
 //! Keeps a run up to date while its logs grow and further processes join it.
 
 use super::MAX_TIME_NS;
-use super::{Ended, Process, Run, devices, family, log_files};
+use super::{Ended, Process, Run, copies, devices, family, holding_logs, log_files};
 use crate::log::{LogIndex, Storage};
 use memhook_format::header::FILE_EXTENSION;
 use memhook_format::note::{Note, ProcessInfo};
@@ -19,21 +19,19 @@ pub struct Follower {
     pub run: Run,
     /// `run` holds all that had been logged by then.
     pub refreshed_at: SystemTime,
-    /// Where new logs are looked for.
-    folder: Option<PathBuf>,
     known_files: HashSet<PathBuf>,
+    known_logs: HashSet<Option<copies::Identity>>,
     /// When each process that is not yet settled was last seen running.
     last_running: BTreeMap<usize, Instant>,
 }
 
 impl Follower {
-    pub fn new(run: Run, takes_new_logs: bool) -> Self {
+    pub fn new(run: Run) -> Self {
         let files = || run.processes.iter().filter_map(|process| process.log.storage.own_file());
-        let folder = files().next().and_then(Path::parent).filter(|_| takes_new_logs);
         let running = run.processes.iter().enumerate().filter(|(_, it)| it.log.is_being_written);
         Self {
-            folder: folder.map(Path::to_owned),
             known_files: files().map(Path::to_owned).collect(),
+            known_logs: run.logs().map(copies::identity).collect(),
             last_running: running.map(|(position, _)| (position, Instant::now())).collect(),
             refreshed_at: SystemTime::now(),
             run,
@@ -71,7 +69,10 @@ impl Follower {
     }
 
     fn admit_newcomers(&mut self) {
-        let files = self.folder.iter().flat_map(|folder| log_files(folder).unwrap_or_default());
+        let Some(search) = &mut self.run.search else { return };
+        search.extend(&self.run.processes, holding_logs(&search.root));
+        let folders = search.chosen.clone();
+        let files = folders.iter().flat_map(|folder| log_files(folder).unwrap_or_default());
         let mut newcomers = Vec::new();
         for file in files.filter(|file| file.extension().is_some_and(|it| it == FILE_EXTENSION)) {
             if self.known_files.contains(&file) {
@@ -83,6 +84,7 @@ impl Follower {
             self.known_files.insert(file);
             if let Note::Process(info) = first_note
                 && (log.is_being_written || self.is_of_this_run(info))
+                && self.known_logs.insert(copies::identity(&log))
             {
                 newcomers.push(Process::new((**info).clone(), log));
             }
@@ -137,6 +139,7 @@ impl Follower {
             packed: self.run.packed.clone(),
             warnings: Vec::new(),
             has_unreadable_files: false,
+            search: None,
         }
     }
 }

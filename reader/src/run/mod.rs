@@ -1,30 +1,31 @@
 //! A run: the logs of processes that belong together, on one time axis.
 
+mod copies;
 mod devices;
 mod discover;
 mod family;
+mod folders;
 mod follow;
+mod job;
 mod process;
+mod samples;
 
 pub use devices::Device;
-pub use discover::{log_files, newest_run_folder};
+pub use discover::newest_run_folder;
+pub use folders::{holding_logs, log_files};
 pub use follow::Follower;
 pub use process::{Ended, Process};
+pub use samples::Samples;
 
 use crate::log::LogIndex;
 use anyhow::{Result, bail};
-use memhook_format::note::{Note, Sample, SamplerInfo};
-use std::path::Path;
+use memhook_format::note::Note;
+use memhook_format::settings::DEFAULT_PARENT_FOLDER;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 /// Over 30 years. Later times are clamped, so that arithmetic on them cannot overflow.
 pub const MAX_TIME_NS: u64 = 1 << 60;
-
-/// One sampler's readings, each with its time in the run.
-pub struct Samples {
-    pub info: SamplerInfo,
-    pub log: LogIndex,
-    pub readings: Vec<(u64, Sample)>,
-}
 
 pub struct Run {
     /// The file or folder, for messages.
@@ -39,6 +40,7 @@ pub struct Run {
     pub warnings: Vec<String>,
     /// Some process may be missing, as a file could not be read.
     pub has_unreadable_files: bool,
+    search: Option<folders::Search>,
 }
 
 impl Run {
@@ -50,17 +52,25 @@ impl Run {
 
     /// Opens a file or a folder; with none, the newest run under the default folder.
     pub fn open(path: Option<&Path>) -> Result<Self> {
-        let path = path.map_or_else(newest_run_folder, |path| Ok(path.into()))?;
-        let found = discover::open(&path)?;
-        let mut run = Self::from_logs(path.display().to_string(), found.logs, None)?;
-        run.has_unreadable_files |= !found.warnings.is_empty();
-        run.warnings.extend(found.warnings);
-        Ok(run)
+        if path.is_none() {
+            newest_run_folder()?;
+        }
+        let path = path.unwrap_or(Path::new(DEFAULT_PARENT_FOLDER));
+        let found = discover::open(path)?;
+        let name = match found.search.as_ref().map(|search| &search.chosen[..]) {
+            Some([only]) => only,
+            _ => path,
+        };
+        let mut run = Self::from_logs(name.display().to_string(), found.logs, None)?;
+        run.has_unreadable_files |= !found.unreadable.is_empty();
+        run.warnings.extend(found.unreadable.into_iter().chain(found.warnings));
+        Ok(Self { search: found.search, ..run })
     }
 
     /// Opens the run in `folder` that a process tree belongs to, even if it is not the newest.
     pub fn open_tree(folder: &Path, tree: &str) -> Result<Self> {
-        Self::from_logs(folder.display().to_string(), discover::open(folder)?.logs, Some(tree))
+        let logs = discover::open(folder)?.logs;
+        Self::from_logs(folder.display().to_string(), logs, Some(tree))
     }
 
     /// The host's name and a space, if the run has several.
@@ -95,21 +105,18 @@ impl Run {
                 "{name} holds no process's log; give the folder of the whole run"
             )));
         }
-        let run_count;
-        (processes, run_count) = family::choose_run(processes, tree);
+        processes = choose_run(processes, tree, &mut warnings);
         if processes.is_empty() {
             bail!("{name} holds no log of this run");
-        }
-        if run_count > 1 && tree.is_none() {
-            warnings.push(format!("{name} holds {run_count} runs; this is the newest"));
         }
         family::place_in_time(&mut processes);
         family::link(&mut processes);
         let (hosts, devices) = devices::merge(&mut processes);
-        let samples = samplers
+        let mut samples: Vec<_> = samplers
             .into_iter()
-            .filter_map(|(info, log)| place_samples(info, log, &processes))
+            .filter_map(|(info, log)| samples::place(info, log, &processes))
             .collect();
+        samples::fill_in_from_other_folders(&mut samples);
         let has_unreadable_files = !unreadable.is_empty();
         warnings.append(&mut unreadable);
         Ok(Self {
@@ -121,30 +128,34 @@ impl Run {
             packed,
             warnings,
             has_unreadable_files,
+            search: None,
         })
     }
 }
 
-/// Keeps the readings that saw a process of this run.
-fn place_samples(info: SamplerInfo, mut log: LogIndex, processes: &[Process]) -> Option<Samples> {
-    let on_host: Vec<_> = processes
-        .iter()
-        .filter(|process| process.info.host == info.host && process.info.boot_id == info.boot_id)
-        .collect();
-    let first = *on_host.first()?;
-    let pids: std::collections::HashSet<u32> =
-        on_host.iter().map(|process| process.info.pid).collect();
-    let place = |note| {
-        let Note::Sample(sample) = note else { return None };
-        let time_ns = first
-            .start_ns
-            .checked_add(sample.monotonic_ns.checked_sub(first.info.start_monotonic_ns)?)?;
-        sample
-            .processes
-            .iter()
-            .any(|process| pids.contains(&process.pid))
-            .then_some((time_ns, sample))
-    };
-    let readings: Vec<_> = std::mem::take(&mut log.notes).into_iter().filter_map(place).collect();
-    (!readings.is_empty()).then_some(Samples { info, log, readings })
+/// Keeps each folder's newest run, or that of `tree`. A pack or a trace is one run already.
+fn choose_run(
+    processes: Vec<Process>,
+    tree: Option<&str>,
+    warnings: &mut Vec<String>,
+) -> Vec<Process> {
+    let mut by_folder: BTreeMap<Option<PathBuf>, Vec<Process>> = BTreeMap::new();
+    for process in processes {
+        by_folder
+            .entry(process.log.storage.folder().map(Path::to_owned))
+            .or_default()
+            .push(process);
+    }
+    let (mut chosen, mut is_told) = (by_folder.remove(&None).unwrap_or_default(), tree.is_some());
+    for (folder, processes) in by_folder {
+        let runs = family::split_runs(processes);
+        if runs.len() > 1 && !std::mem::replace(&mut is_told, true) {
+            let (folder, count) = (folder.unwrap_or_default(), runs.len());
+            warnings.push(format!("{} holds {count} runs; this is the newest", folder.display()));
+        }
+        let is_wanted =
+            |run: &Vec<Process>| tree.is_none_or(|id| run.iter().any(|it| it.info.tree == id));
+        chosen.extend(runs.into_iter().rfind(is_wanted).into_iter().flatten());
+    }
+    chosen
 }

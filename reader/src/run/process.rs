@@ -4,6 +4,7 @@ use crate::log::LogIndex;
 use crate::{system, units};
 use memhook_format::header::{Ending, Field, LossCause};
 use memhook_format::note::{Note, ProcessInfo};
+use memhook_format::record::Place;
 use memhook_format::settings::RANK_VARIABLES;
 use std::sync::Arc;
 
@@ -71,6 +72,13 @@ impl Process {
 
     pub fn device_of(&self, ordinal: u16) -> Option<usize> {
         self.gpus.iter().find(|gpu| gpu.0 == ordinal).map(|gpu| gpu.1)
+    }
+
+    pub fn capacity_bytes(&self, place: Place) -> Option<u64> {
+        self.log.notes.iter().find_map(|note| match note {
+            Note::Device(device) if Place::Gpu(device.ordinal) == place => device.capacity_bytes,
+            _ => None,
+        })
     }
 
     pub fn rank(&self) -> Option<u32> {

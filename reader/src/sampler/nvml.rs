@@ -17,8 +17,15 @@ const PROCESS_LISTS: [(&str, usize); 3] = [
 
 pub struct Nvml {
     library: Library,
-    /// Each GPU's or MIG instance's handle, and its UUID as logs spell it.
-    devices: Vec<(usize, String)>,
+    /// Each GPU, followed by its MIG instances.
+    devices: Vec<Device>,
+}
+
+struct Device {
+    handle: usize,
+    /// As logs spell it.
+    uuid: String,
+    is_instance: bool,
 }
 
 fn address<T>(value: &mut T) -> usize {
@@ -42,20 +49,13 @@ impl Nvml {
                 let instance = |index| {
                     nvml.ask("nvmlDeviceGetMigDeviceHandleByIndex", 0, |out| [gpu, index, out])
                 };
-                std::iter::once(gpu)
-                    .chain((0..count as usize).filter_map(instance))
-                    .collect::<Vec<_>>()
+                let instances = (0..count as usize).filter_map(instance).map(|it| (it, true));
+                std::iter::once((gpu, false)).chain(instances).collect::<Vec<_>>()
             });
-            let named = with_instances.filter_map(|handle| {
+            let named = with_instances.filter_map(|(handle, is_instance)| {
                 let uuid = nvml.ask("nvmlDeviceGetUUID", [0u8; 96], |out| [handle, out, 96])?;
-                Some((
-                    handle,
-                    CStr::from_bytes_until_nul(&uuid)
-                        .ok()?
-                        .to_str()
-                        .ok()?
-                        .replacen("MIG-", "GPU-", 1),
-                ))
+                let uuid = CStr::from_bytes_until_nul(&uuid).ok()?.to_str().ok()?;
+                Some(Device { handle, uuid: uuid.replacen("MIG-", "GPU-", 1), is_instance })
             });
             nvml.devices = named.collect();
             Some(nvml)
@@ -94,7 +94,7 @@ impl Nvml {
 
     pub fn read(&self, pids: &[u32]) -> Vec<GpuSample> {
         // SAFETY: the documented arguments and structures.
-        let read = |&(device, ref uuid): &(usize, String)| unsafe {
+        let read = |&Device { handle: device, ref uuid, is_instance }: &Device| unsafe {
             // Only the newer call keeps the driver's own reserve out of "used", as nvidia-smi does.
             let newer = self
                 .ask("nvmlDeviceGetMemoryInfo_v2", [MEMORY_V2, 0, 0, 0, 0], |out| [device, out, 0])
@@ -110,6 +110,7 @@ impl Nvml {
             processes.retain(|&(pid, bytes)| pids.contains(&pid) && bytes != UNAVAILABLE);
             GpuSample {
                 uuid: uuid.clone(),
+                is_mig_instance: is_instance,
                 used_bytes: memory.map(|(_, used)| used),
                 free_bytes: memory.map(|(free, _)| free),
                 power_mw: self

@@ -83,11 +83,19 @@ impl Snapshot {
             .filter(|_| filter.layer.is_none())
     }
 
+    fn is_after_loss(&self, process: usize, number: u64) -> bool {
+        let failures = &self.replayed.outcomes[&process].failures;
+        failures.iter().any(|failure| failure.number == number && failure.is_after_loss)
+    }
+
     pub fn title(&self, run: &Run) -> String {
         let time = units::time(self.time_ns.unwrap_or(0));
         let when = match self.moment {
             Moment::Peak => format!("its peak ({time})"),
             Moment::End => "the end".into(),
+            Moment::Failure { process, number } if self.is_after_loss(process, number) => {
+                format!("the end of its recording, before the failed allocation ({time})")
+            }
             Moment::Failure { .. } => format!("the failed allocation ({time})"),
             Moment::EndOf { process } => {
                 format!("the end of {}, which was killed ({time})", run.processes[process].label())

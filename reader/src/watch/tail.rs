@@ -4,7 +4,7 @@ use super::status::{AccountStatus, Line, Status};
 use crate::FastMap;
 use crate::analysis::{Held, Holdings, Moment, Totals};
 use crate::names::{Key, Label, Namer, Of};
-use crate::replay::{Account, Change, Event, Interner, Observer, Replay, Replayed, Request, Step};
+use crate::replay::{Account, Interner, Replay, Replayed, Request};
 use crate::run::{Ended, Follower, Run};
 use crate::selection::AccountFilter;
 use crate::units::{self, shortened};
@@ -27,26 +27,6 @@ pub struct Choice {
     pub line_count: usize,
 }
 
-#[derive(Default)]
-struct Failures {
-    count: usize,
-    latest: Option<(usize, Change)>,
-}
-
-impl Observer for Failures {
-    fn step(&mut self, _: &Step) {}
-
-    fn event(&mut self, process: usize, event: Event, change: &Change) {
-        if event == Event::Failure {
-            (self.count, self.latest) = (self.count + 1, Some((process, *change)));
-        }
-    }
-
-    fn open_window(&mut self, _: u64) {
-        *self = Self::default();
-    }
-}
-
 pub struct Tail {
     pub follower: Follower,
     request: Request,
@@ -58,7 +38,7 @@ pub struct Tail {
     /// How far the run has been followed.
     time_ns: u64,
     /// The holdings are those of now, and those at the peak.
-    observers: ((Totals, Failures), (Holdings, Holdings)),
+    observers: (Totals, (Holdings, Holdings)),
     labels: Interner<Label>,
     /// By process and origin, so that each stack is named once.
     label_ids: FastMap<(usize, u32), u32>,
@@ -76,7 +56,7 @@ impl Tail {
             request,
             filter,
             time_ns: 0,
-            observers: ((Totals::new(CURVE_BUCKETS), Failures::default()), holdings),
+            observers: (Totals::new(CURVE_BUCKETS), holdings),
             labels: Interner::default(),
             label_ids: FastMap::default(),
         }
@@ -112,7 +92,7 @@ impl Tail {
         let time_ns = self.time_ns;
         let has_all_ended = self.replayed().outcomes.len() == self.processes.len();
         let is_over = self.follower.is_over() || time_ns == self.request.to_ns;
-        let (run, totals) = (&self.follower.run, &self.observers.0.0);
+        let (run, totals) = (&self.follower.run, &self.observers.0);
         let account =
             choice.account.or_else(|| featured_account(run, self.replayed(), totals, &self.filter));
         let (accounts, are_lines_at_peak) =
@@ -164,7 +144,7 @@ impl Tail {
     }
 
     fn accounts(&self, has_all_ended: bool) -> Vec<AccountStatus> {
-        let (run, totals) = (&self.follower.run, &self.observers.0.0);
+        let (run, totals) = (&self.follower.run, &self.observers.0);
         let accounts = &self.replayed().accounts;
         // By account: `None` until it has a process.
         let mut is_approximate = vec![None; accounts.list.len()];
@@ -222,14 +202,27 @@ impl Tail {
     }
 
     fn alarms(&mut self, namer: &mut Namer) -> Vec<String> {
-        let Failures { count, latest } = self.observers.0.1;
-        let failed = latest.map(|(process, change)| {
-            let (label, run) = (self.label_id(namer, process, change.origin), &self.follower.run);
+        let run = &self.follower.run;
+        let of_all = self.processes.iter().flat_map(|&process| {
+            self.replay.failures(process).iter().map(move |failure| {
+                (process, failure, Account::merged(run, &run.processes[process], failure.account))
+            })
+        });
+        let chosen: Vec<_> = of_all
+            .filter(|(_, failure, _)| {
+                !failure.is_recovered && failure.time_ns >= self.request.from_ns
+            })
+            .filter(|(.., account)| self.filter.matches(run, account))
+            .map(|(process, failure, account)| {
+                (failure.time_ns, process, failure.origin, account.label(run))
+            })
+            .collect();
+        let failed = chosen.iter().max().map(|&(time_ns, process, origin, ref account)| {
+            let label = self.label_id(namer, process, origin);
             format!(
-                "{}, the latest in {} at {}: {}",
-                units::counted(count, "failed allocation", "failed allocations"),
-                Account::merged(run, &run.processes[process], change.account).label(run),
-                units::time(change.time_ns),
+                "{}, the latest in {account} at {}: {}",
+                units::counted(chosen.len(), "failed allocation", "failed allocations"),
+                units::time(time_ns),
                 crate::views::rows::shown_name(self.labels.get(label)),
             )
         });

@@ -6,6 +6,8 @@
 use super::driver::{self, Query};
 use super::handle_map::HandleMap;
 use super::{CudaCall, SUCCESS};
+use crate::hooks::process;
+use crate::recorder::{self, Scope};
 use memhook_format::record::Record;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -28,6 +30,13 @@ pub fn current(ordinal: u16) -> u64 {
         .flatten()
         .filter(|&context| CREATED.get(context).is_some());
     created.map_or(primary(ordinal), |context| context as u64)
+}
+
+/// Runs a call that may end a context, and then asks which one it has.
+fn end(call: &CudaCall, ended_context: impl FnOnce() -> Option<u64>) -> usize {
+    let is_at_exit =
+        recorder::enter(Scope::Other).is_some_and(|mut lane| process::is_exiting(&mut lane)).into();
+    call.forward_ending(|| Some(Record::ContextEnd { context: ended_context()?, is_at_exit }))
 }
 
 /// Runs a call that stores a handle through its first argument.
@@ -63,7 +72,7 @@ pub fn detach(call: &CudaCall) -> usize {
 pub fn destroy(call: &CudaCall) -> usize {
     let context = call.argument(0);
     let count = CREATED.remove(context);
-    let status = call.forward_ending(|| Some(Record::ContextEnd { context: context as u64 }));
+    let status = end(call, || Some(context as u64));
     if let Some(count) = count.filter(|_| status != SUCCESS) {
         CREATED.insert(context, count);
     }
@@ -72,17 +81,17 @@ pub fn destroy(call: &CudaCall) -> usize {
 
 /// `(device)`
 pub fn reset_primary(call: &CudaCall) -> usize {
-    call.forward_ending(|| Some(Record::ContextEnd { context: primary(call.argument(0) as u16) }))
+    end(call, || Some(primary(call.argument(0) as u16)))
 }
 
 /// For a call that drops a reference to a primary context, which the last one resets.
 fn release(call: &CudaCall, ordinal: Option<u16>) -> usize {
-    call.forward_ending(|| {
+    end(call, || {
         let (ordinal, mut flags) = (ordinal?, 0u32);
         // SAFETY: the documented signature.
         let is_active: i32 =
             unsafe { GET_PRIMARY_STATE.ask(|out| [ordinal.into(), &raw mut flags as usize, out]) }?;
-        (is_active == 0).then_some(Record::ContextEnd { context: primary(ordinal) })
+        (is_active == 0).then_some(primary(ordinal))
     })
 }
 
@@ -103,7 +112,5 @@ pub fn destroy_green(call: &CudaCall) -> usize {
 
 /// `()`
 pub fn runtime_reset(call: &CudaCall) -> usize {
-    call.forward_ending(|| {
-        Some(Record::ContextEnd { context: primary(driver::current_device(call)?) })
-    })
+    end(call, || driver::current_device(call).map(primary))
 }

@@ -5,7 +5,7 @@ use crate::hooks::frameworks;
 use crate::hooks::routes::Routes;
 use crate::raw::call::invoke;
 use crate::raw::thread::{self, Raised};
-use crate::raw::{elf, process};
+use crate::raw::{elf, loader, process};
 use crate::recorder::current;
 use memhook_format::note::{DeviceInfo, Note};
 use memhook_format::record::Place;
@@ -31,7 +31,7 @@ impl Query {
     }
 
     fn find(&self) -> Option<usize> {
-        let unload_count = elf::unload_count() + 1;
+        let unload_count = loader::unload_count() + 1;
         if self.unload_count.load(Acquire) != unload_count {
             let is_driver = |module: &elf::Module| {
                 module.file_name().starts_with(b"libcuda.so") || module.answers_to(c"libcuda.so.1")

@@ -6,6 +6,7 @@
 use super::driver::{self, Query};
 use super::handle_map::HandleMap;
 use super::{CudaCall, OUT_OF_MEMORY, SUCCESS};
+use crate::hooks::failures::Failure;
 use crate::recorder::lane::Timing;
 use crate::recorder::{self, Notice, Scope};
 use crate::stacks;
@@ -171,18 +172,17 @@ pub fn update(call: &CudaCall) -> usize {
 /// `(executable, stream)`
 pub fn launch(call: &CudaCall) -> usize {
     let forwarded = call.forward();
-    if let Some(summary) = WITH_MEMORY.get(call.argument(0)).map(|summary| summary.load(Relaxed))
-        && forwarded.is_ours
-        && matches!(forwarded.status, SUCCESS | OUT_OF_MEMORY)
+    let summary = WITH_MEMORY.get(call.argument(0)).map(|summary| summary.load(Relaxed));
+    let Some(summary) = summary.filter(|_| forwarded.is_ours) else { return forwarded.status };
+    if forwarded.status == OUT_OF_MEMORY {
+        let place = Place::from_code(summary >> PLACE_SHIFT).unwrap_or(Place::Host);
+        let bytes = summary as usize & ((1 << PLACE_SHIFT) - 1);
+        Failure::new(Layer::Driver, place, bytes, call.hook.base_name).record();
+    } else if forwarded.status == SUCCESS
         && let Some(mut lane) = recorder::enter(Scope::Other)
     {
-        let (stack, api) = (stacks::capture(&mut lane), call.hook.base_name.as_bytes());
-        let (place, bytes) = (summary >> PLACE_SHIFT, summary & ((1 << PLACE_SHIFT) - 1));
-        let event = match forwarded.status {
-            SUCCESS => Record::GraphLaunch { graph: call.argument(0) as u64, stack },
-            _ => Record::Failure { layer: Layer::Driver as u64, place, bytes, stack, api },
-        };
-        lane.write(Timing::Exact, &event);
+        let (graph, stack) = (call.argument(0) as u64, stacks::capture(&mut lane));
+        lane.write(Timing::Exact, &Record::GraphLaunch { graph, stack });
     }
     forwarded.status
 }

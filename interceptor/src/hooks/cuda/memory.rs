@@ -1,6 +1,7 @@
 //! Plain, pitched, managed, pinned and imported memory, and how any block is recorded.
 
 use super::{CudaCall, Forwarded, OUT_OF_MEMORY, contexts, driver};
+use crate::hooks::failures::{self, Failure};
 use crate::raw::memory;
 use crate::recorder::lane::Timing;
 use crate::recorder::{self, Notice, Scope};
@@ -54,28 +55,22 @@ pub fn record(
         return forwarded.status;
     };
     driver::announce(place);
+    let layer = match (memory, place) {
+        (CudaMemory::Managed, _) => Layer::Managed,
+        (_, Place::Host) => Layer::Pinned,
+        _ => Layer::Driver,
+    };
+    let Some(key) = key else {
+        Failure::new(layer, place, bytes, call.hook.base_name).record();
+        return forwarded.status;
+    };
     if let Some(mut lane) = recorder::enter(Scope::Other) {
-        let layer = match (memory, place) {
-            (CudaMemory::Managed, _) => Layer::Managed,
-            (_, Place::Host) => Layer::Pinned,
-            _ => Layer::Driver,
-        };
         let (bytes, place, api) = (bytes as u64, place.code(), call.hook.base_name.as_bytes());
-        let stack = stacks::capture(&mut lane);
-        let event = match key {
-            Some(key) => Record::CudaAlloc {
-                key,
-                bytes,
-                memory: memory as u64,
-                place,
-                context,
-                stack,
-                api,
-                pool,
-            },
-            None => Record::Failure { layer: layer as u64, place, bytes, stack, api },
-        };
+        let (memory, stack) = (memory as u64, stacks::capture(&mut lane));
+        let event = Record::CudaAlloc { key, bytes, memory, place, context, stack, api, pool };
         lane.write(Timing::Exact, &event);
+    } else if bytes > 0 {
+        failures::note_unrecorded(layer, place, bytes);
     }
     forwarded.status
 }

@@ -2,6 +2,7 @@
 //! functions. Each of these calls the next, so only the outermost hook counts.
 
 use super::{Framework, framework_hooks};
+use crate::hooks::failures::{self, Failure};
 use crate::hooks::routes::Routes;
 use crate::raw::call::{Call, invoke};
 use crate::raw::memory;
@@ -72,27 +73,40 @@ fn node_name<'a>(caller: usize) -> Option<&'a [u8]> {
     }
 }
 
+struct Request {
+    place: Place,
+    /// The caller can do without the block, as with a convolution's scratch space.
+    is_optional: bool,
+}
+
+const ON_HOST: Request = Request { place: Place::Host, is_optional: false };
+
 /// `size` gets the new address, and gives the bytes to record, if any.
 fn allocate(
     call: Call,
     real: impl FnOnce() -> usize,
-    place: Place,
+    Request { place, is_optional }: Request,
     size: impl FnOnce(usize) -> usize,
 ) -> usize {
     let inside = Raised::new(&thread::state().is_in_framework);
     let address = real();
-    let bytes = if inside.was_raised { 0 } else { size(address) as u64 };
+    let bytes = if inside.was_raised { 0 } else { size(address) };
     if bytes == 0 {
         return address;
     }
-    let name = node_name(call.return_address());
-    if let Some(mut lane) = recorder::enter(Scope::Other) {
-        let (place, stack) = (place.code(), stacks::capture_in_operator(&mut lane, name));
-        let event = match address as u64 {
-            0 => Record::Failure { layer: LAYER, place, bytes, stack, api: &b"tensorflow"[..] },
-            address => Record::TensorAlloc { layer: LAYER, place, address, bytes, stack },
-        };
-        lane.write(Timing::Exact, &event);
+    let operator = node_name(call.return_address());
+    if address == 0 {
+        let failure = Failure::new(Layer::Tensorflow, place, bytes, "tensorflow");
+        Failure { is_optional, operator, ..failure }.record();
+    } else if let Some(mut lane) = recorder::enter(Scope::Other) {
+        let (place, stack) = (place.code(), stacks::capture_in_operator(&mut lane, operator));
+        let (address, bytes) = (address as u64, bytes as u64);
+        lane.write(
+            Timing::Exact,
+            &Record::TensorAlloc { layer: LAYER, place, address, bytes, stack },
+        );
+    } else {
+        failures::note_unrecorded(Layer::Tensorflow, place, bytes);
     }
     address
 }
@@ -111,7 +125,9 @@ fn free(real: impl FnOnce() -> usize, place: Place, address: usize) -> usize {
 
 /// `(this, alignment, bytes, attributes)`
 fn allocate_in_pool(call: Call, real: impl FnOnce() -> usize) -> usize {
-    allocate(call, real, Place::OfAddress, |address| {
+    // SAFETY: the attributes start with the flag `retry_on_failure`.
+    let is_optional = unsafe { memory::read::<u8>(call.argument(3)) } == 0;
+    allocate(call, real, Request { place: Place::OfAddress, is_optional }, |address| {
         let function = BLOCK_SIZE.for_caller(call.return_address()).filter(|_| address != 0);
         // SAFETY: a method of the same pool, and a block that it has just given out.
         function.map_or(call.argument(2), |function| unsafe {
@@ -127,7 +143,7 @@ fn free_in_pool(call: Call, real: impl FnOnce() -> usize) -> usize {
 
 /// `(this, alignment, bytes)`. TensorFlow's own traces count these as asked, whatever pool is under them.
 fn allocate_for_one_dnn(call: Call, real: impl FnOnce() -> usize) -> usize {
-    allocate(call, real, Place::Host, |_| call.argument(2))
+    allocate(call, real, ON_HOST, |_| call.argument(2))
 }
 
 /// `(this, address)`
@@ -138,7 +154,7 @@ fn free_for_one_dnn(call: Call, real: impl FnOnce() -> usize) -> usize {
 /// `(bytes, alignment)`
 fn allocate_aligned(call: Call, real: impl FnOnce() -> usize) -> usize {
     let is_tensor = call.argument(1) as u32 as usize >= TENSOR_ALIGNMENT;
-    allocate(call, real, Place::Host, |_| if is_tensor { call.argument(0) } else { 0 })
+    allocate(call, real, ON_HOST, |_| if is_tensor { call.argument(0) } else { 0 })
 }
 
 /// `(address, ..)`. Not all of these are tensors: the reader passes over those that it does not know.

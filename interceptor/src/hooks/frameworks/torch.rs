@@ -1,6 +1,7 @@
 //! PyTorch. Its caching allocator reports each CUDA block under its own lock, so in causal order.
 
 use super::{Framework, framework_hooks};
+use crate::hooks::failures::{self, Failure};
 use crate::raw::call::Call;
 use crate::recorder::lane::Timing;
 use crate::recorder::{self, Scope};
@@ -25,17 +26,17 @@ pub(super) static FRAMEWORK: Framework = Framework {
 };
 
 /// Reads a `c10::Device`. CPU reports are left out: `alloc_cpu` has those tensors.
-fn gpu_place(device: usize) -> Option<u64> {
+fn gpu_place(device: usize) -> Option<Place> {
     let [kind, index, ..] = device.to_le_bytes();
-    (kind == CUDA_DEVICE_TYPE).then(|| Place::Gpu(index.into()).code())
+    (kind == CUDA_DEVICE_TYPE).then(|| Place::Gpu(index.into()))
 }
 
 fn report_usage(call: Call, real: impl FnOnce() -> usize) -> usize {
-    if let Some(place) = gpu_place(call.argument(4))
-        && let Some(mut lane) = recorder::enter(Scope::Other)
-    {
-        let [address, change, allocated_bytes, reserved_bytes] =
-            [0, 1, 2, 3].map(|index| call.argument(index) as u64);
+    let Some(place) = gpu_place(call.argument(4)) else { return real() };
+    let [address, change, allocated_bytes, reserved_bytes] =
+        [0, 1, 2, 3].map(|index| call.argument(index) as u64);
+    if let Some(mut lane) = recorder::enter(Scope::Other) {
+        let place = place.code();
         if change as i64 > 0 {
             let stack = stacks::capture(&mut lane);
             lane.write(
@@ -46,25 +47,16 @@ fn report_usage(call: Call, real: impl FnOnce() -> usize) -> usize {
             lane.write(Timing::Exact, &Record::TensorFree { layer: LAYER, place, address });
         }
         lane.define(&Record::TensorTotals { layer: LAYER, place, allocated_bytes, reserved_bytes });
+    } else if change as i64 > 0 {
+        failures::note_unrecorded(Layer::Torch, place, change as usize);
     }
     real()
 }
 
 fn report_out_of_memory(call: Call, real: impl FnOnce() -> usize) -> usize {
-    if let Some(place) = gpu_place(call.argument(3))
-        && let Some(mut lane) = recorder::enter(Scope::Other)
-    {
-        let [bytes, allocated_bytes, reserved_bytes] =
-            [0, 1, 2].map(|index| call.argument(index) as u64);
-        let (stack, moment) = (stacks::capture(&mut lane), lane.now(Timing::Exact));
-        lane.write_at(
-            moment,
-            &Record::TensorTotals { layer: LAYER, place, allocated_bytes, reserved_bytes },
-        );
-        lane.write_at(
-            moment,
-            &Record::Failure { layer: LAYER, place, bytes, stack, api: b"torch" },
-        );
+    if let Some(place) = gpu_place(call.argument(3)) {
+        let totals = Some([1, 2].map(|index| call.argument(index) as u64));
+        Failure { totals, ..Failure::new(Layer::Torch, place, call.argument(0), "torch") }.record();
     }
     real()
 }

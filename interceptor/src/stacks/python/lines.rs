@@ -1,9 +1,10 @@
 //! The function and the line that a frame stands for.
 
-use super::interpreter::{Interpreter, RawFrame};
 use super::locations::Cursor;
+use crate::raw::cpython::{self, Frames, LiveFrame, RawFrame};
 use crate::recorder::lane::Lane;
 use crate::stacks::cache::Cache;
+use crate::stacks::numbers;
 use memhook_format::record::Record;
 
 const MAX_CACHED: usize = 1 << 19;
@@ -22,34 +23,36 @@ pub struct Lines {
 
 impl Lines {
     #[inline(always)]
-    pub fn of(&mut self, lane: &mut Lane, python: &Interpreter, frame: &RawFrame) -> Option<Line> {
-        let key = (python.code_identity(frame)?, frame.position);
+    pub fn of(&mut self, lane: &mut Lane, live: Frames, frame: &RawFrame) -> Option<Line> {
+        let (code, deaths) = frame.code_identity()?;
+        let key = (code as u64 ^ numbers::extended(0, deaths.into()), frame.position);
         self.known.get(&key).copied().unwrap_or_else(|| {
-            let found = self.learn(lane, python, frame, key.0);
+            let found = live.find_again(frame).and_then(|frame| self.learn(lane, frame, key.0));
             self.known.put(key, found);
             found
         })
     }
 
     #[cold]
-    fn learn(
-        &mut self,
-        lane: &mut Lane,
-        python: &Interpreter,
-        frame: &RawFrame,
-        identity: u64,
-    ) -> Option<Line> {
+    fn learn(&mut self, lane: &mut Lane, frame: LiveFrame, identity: u64) -> Option<Line> {
         let known = self.codes.get(&identity).copied();
         let mut cursor = known.unwrap_or_default().1;
-        let line = python.line(frame, &mut cursor)?;
-        let code = known.map(|known| known.0).unwrap_or_else(|| {
-            let [file, function] = python.names(frame);
+        let line = match frame.line()? {
+            cpython::Line::Known(line) => line,
+            cpython::Line::InTable { table, instruction_offset, first_line } => {
+                let offset = u32::try_from(instruction_offset);
+                let lines = offset.map_or(Some(0), |offset| cursor.seek(table, offset));
+                lines.map_or(0, |lines| lines.wrapping_add(first_line))
+            }
+        };
+        let code = known.map(|known| known.0).or_else(|| {
+            let [file, function] = frame.names()?;
             lane.define(&Record::PythonCode { file: &file, function: &function });
             self.code_count += 1;
-            self.code_count
-        });
+            Some(self.code_count)
+        })?;
         self.codes.put(identity, (code, cursor));
-        Some((code, line))
+        Some((code, line.max(0) as u32))
     }
 
     pub fn forget(&mut self) {

@@ -1,20 +1,28 @@
 //! Python stacks. The log gets each change of the thread's frames.
 
-mod interpreter;
-mod layout;
 mod lines;
 mod locations;
 mod trail;
 
-pub use interpreter::{forget_if_unloaded, look_for_interpreter};
-
 use super::MAX_FRAMES;
 use super::path::Path;
+use crate::raw::cpython::{self, Frames, Interpreter};
+use crate::raw::elf::Module;
+use crate::recorder::Recorder;
 use crate::recorder::lane::Lane;
-use interpreter::Interpreter;
 use lines::Lines;
 use memhook_format::record::{CUT_FRAME, Record};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use trail::Trail;
+
+pub fn look_for_interpreter(recorder: &Recorder, module: &Module) {
+    static HAS_COMPLAINED: AtomicBool = AtomicBool::new(false);
+    if cpython::look_for_interpreter(module).is_err() && !HAS_COMPLAINED.swap(true, Relaxed) {
+        recorder.notice(
+            "stacks have no Python frames: memhook reads the standard builds of CPython 3.9 to 3.14, and this is another".into(),
+        );
+    }
+}
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Frame {
@@ -47,7 +55,7 @@ impl Walker {
     /// Brings the log's Python path up to date.
     #[inline(always)]
     pub fn follow(&mut self, lane: &mut Lane) {
-        match interpreter::current() {
+        match cpython::current() {
             Some(interpreter) => self.follow_in(lane, interpreter),
             None if self.path.depth() == 0 => {}
             None => self.leave(lane),
@@ -56,10 +64,14 @@ impl Walker {
 
     #[inline(never)]
     fn follow_in(&mut self, lane: &mut Lane, interpreter: &Interpreter) {
-        if !self.has_room && !self.make_room() {
-            return;
+        if self.has_room || self.make_room() {
+            interpreter.with_frames(|frames| self.follow_frames(lane, interpreter, frames));
         }
-        let kept = self.trail.advance(interpreter);
+    }
+
+    #[inline(always)]
+    fn follow_frames(&mut self, lane: &mut Lane, interpreter: &Interpreter, frames: Frames) {
+        let kept = self.trail.advance(frames);
         if kept == self.reached.len() && kept == self.trail.frames().len() {
             return;
         }
@@ -71,7 +83,7 @@ impl Walker {
         }
         for raw in &self.trail.frames()[kept..] {
             reached.is_entry_next |= interpreter.is_entry(raw);
-            if let Some((code, line)) = self.lines.of(lane, interpreter, raw) {
+            if let Some((code, line)) = self.lines.of(lane, frames, raw) {
                 let is_entry = std::mem::take(&mut reached.is_entry_next);
                 self.path.push(Frame { code, line, is_entry });
             }

@@ -3,7 +3,7 @@
 //! Following their links is a chain of dependent loads. Once that meets a frame of the last time,
 //! the outer ones are checked at their known addresses, which the processor does many at a time.
 
-use super::interpreter::{self, Interpreter, RawFrame};
+use crate::raw::cpython::{self, Frames, RawFrame};
 use crate::stacks::MAX_FRAMES;
 
 const HINT_COUNT: usize = 256;
@@ -42,19 +42,18 @@ impl Trail {
     }
 
     pub fn is_cut(&self) -> bool {
-        self.frames.first().is_some_and(|outermost| outermost.previous != 0)
+        self.frames.first().is_some_and(|outermost| !outermost.is_outermost())
     }
 
     /// Reads the frames anew, and tells how many of the outer ones are as they were.
     #[inline(always)]
-    pub fn advance(&mut self, interpreter: &Interpreter) -> usize {
-        let deaths = interpreter::death_count();
+    pub fn advance(&mut self, live: Frames) -> usize {
+        let deaths = cpython::death_count();
         if std::mem::replace(&mut self.death_count, deaths) != deaths || self.is_cut() {
             self.frames.clear();
         }
-        let newest = interpreter.newest_frame();
         let kept = loop {
-            match self.read_changed(interpreter, newest) {
+            match self.read_changed(live) {
                 kept if kept + self.changed.len() <= MAX_FRAMES => break kept,
                 _ => self.frames.clear(),
             }
@@ -68,25 +67,23 @@ impl Trail {
     }
 
     #[inline(always)]
-    fn read_changed(&mut self, interpreter: &Interpreter, mut address: usize) -> usize {
-        // SAFETY: only called for the thread's newest frame, and for one that a live frame links to.
-        let read = |address| unsafe { interpreter.read_frame(address) };
+    fn read_changed(&mut self, mut live: Frames) -> usize {
         self.changed.clear();
-        while address != 0 && self.changed.len() < MAX_FRAMES {
+        while let Some(address) = live.address()
+            && self.changed.len() < MAX_FRAMES
+        {
             let known = self.frames.get(..=self.hints[hint_of(address)].into()).unwrap_or_default();
             if known.last().is_some_and(|frame| frame.address == address) {
-                let Some(changed) =
-                    known.iter().rposition(|frame| read(frame.address).differs(frame))
+                let Some(changed) = known.iter().rposition(|frame| !live.skip_if_like(frame))
                 else {
                     return known.len();
                 };
                 let same = known[changed + 1..].iter().rev();
-                self.changed.extend(same.take(MAX_FRAMES - 1 - self.changed.len()));
-                address = self.changed.last().map_or(address, |frame| frame.previous);
+                self.changed.extend(same.take(MAX_FRAMES - self.changed.len()));
             }
-            let frame = read(address);
-            self.changed.push(frame);
-            address = frame.previous;
+            if self.changed.len() < MAX_FRAMES {
+                self.changed.extend(live.next());
+            }
         }
         0
     }

@@ -84,6 +84,7 @@ impl<'a> Allocator<'a> {
                         bytes,
                         stack,
                         api: b"tensor",
+                        flags: 0,
                     });
                 }
             }

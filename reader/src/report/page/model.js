@@ -85,11 +85,11 @@ class Scope {
       return { ...device, name, tracks: device.layers.map(track) };
     });
     this.tracks = this.devices.flatMap((device) => device.tracks);
-    this.ranges = this.ranges.map(([startNs, durationNs, name, pid]) => ({
+    this.ranges = this.ranges.map(([startNs, durationNs, name, process]) => ({
       startNs,
       endNs: startNs + durationNs,
       name: data.texts[name],
-      pid,
+      process,
     }));
   }
 

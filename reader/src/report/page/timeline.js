@@ -208,8 +208,8 @@ class Timeline {
 
   addRanges() {
     // Ranks run the same ranges side by side, so one process stands for all.
-    const { pid } = this.scope.ranges[0];
-    const ranges = this.scope.ranges.filter((range) => range.pid === pid);
+    const { process } = this.scope.ranges[0];
+    const ranges = this.scope.ranges.filter((range) => range.process === process);
     const laneEndsNs = [];
     for (const range of ranges) {
       const free = laneEndsNs.findIndex((endNs) => endNs <= range.startNs);
@@ -232,7 +232,7 @@ class Timeline {
       if (range) this.zoom(range.startNs, range.endNs);
     };
     const notes = [
-      ...(ranges.length < this.scope.ranges.length ? [`of process ${pid}`] : []),
+      ...(ranges.length < this.scope.ranges.length ? [`of ${this.scope.range_owner}`] : []),
       ...(shown.length < ranges.length ? [`the outer ${MAX_RANGE_LANES} levels`] : []),
     ];
     const plot = this.addPlot(
@@ -261,7 +261,7 @@ const withAlpha = (colour) => `${colour}1c`;
 const canvasFont = (ratio = 1) => `${11.5 * ratio}px ${getComputedStyle(document.body).fontFamily}`;
 
 const describeFailure = (failure) =>
-  `a request for ${formatBytes(failure.bytes)} failed${failure.is_recovered ? ", and a retry succeeded" : ""}`;
+  `a request for ${formatBytes(failure.bytes)} failed${failure.is_recovered ? ", and the program recovered" : ""}`;
 
 function axis(options) {
   const grid = { stroke: () => themeColour("grid"), width: 1 };

@@ -35,6 +35,7 @@ impl Summary<'_> {
             "reserved_peak_bytes": figures.reserved_peak_bytes,
             "cached_at_peak_bytes": figures.cached_at_peak_bytes().filter(|_| account.is_framework()),
             "estimated_bytes": figures.estimated_bytes,
+            "unbacked_bytes": figures.unbacked_bytes,
             "allocations": figures.allocations,
             "frees": figures.frees,
             "allocated_bytes": figures.allocated_bytes,
@@ -81,7 +82,7 @@ impl Summary<'_> {
             let unseen = self.unseen(gpu, &split);
             json!({
                 "time_ns": split.time_ns,
-                "tensor_bytes": split.tensor_bytes,
+                "tensor_bytes": split.tensor_bytes(),
                 "cached_bytes": split.cached_bytes(),
                 "other_cuda_bytes": split.other_bytes(),
                 "pool_slack_bytes": split.pool_slack_bytes(),

@@ -75,9 +75,9 @@ impl Summary<'_> {
             ))
         )?;
         let mut table = Table::new("lrl");
-        let has_tensors = split.tensor_bytes + split.cached_bytes() > 0;
+        let has_tensors = split.tensor_bytes() + split.cached_bytes() > 0;
         if has_tensors {
-            table.row(["tensors", &bytes(split.tensor_bytes), "exact"]);
+            table.row(["tensors", &bytes(split.tensor_bytes()), "exact"]);
             table.row(["framework cache, unused", &bytes(split.cached_bytes()), "exact"]);
         }
         table.row([

@@ -12,6 +12,8 @@ const MAX_ROWS: usize = 12;
 const TRIVIAL_BYTES: u64 = 4 << 20;
 /// A rank stands out if it is so many percent above the median.
 const OUTLIER_PERCENT: u64 = 5;
+/// Two ranks do not show what is usual, and one often has extra work, so it takes a wide gap.
+const OUTLIER_OF_TWO_PERCENT: u64 = 50;
 
 impl Summary<'_> {
     /// A process's fullest GPU, else its heap or the mappings that dwarf it.
@@ -80,16 +82,17 @@ impl Summary<'_> {
             (by_peak[0], peak(by_peak[by_peak.len() / 2].1));
         let excess_percent = (u128::from(peak(top_process) - median_bytes) * 100
             / u128::from(median_bytes.max(1))) as u64;
-        let usual = if ranks.len() == 2 { "the other's" } else { "the median of" };
+        let (usual, outlier_percent) = match ranks.len() {
+            2 => ("the other's", OUTLIER_OF_TWO_PERCENT),
+            _ => ("the median of", OUTLIER_PERCENT),
+        };
+        let above = format!("above {usual} {}", bytes(median_bytes));
         let finding = match excess_percent {
-            OUTLIER_PERCENT.. => format!(
-                "rank {top_rank} is the outlier, {excess_percent}% above {usual} {}",
-                bytes(median_bytes)
-            ),
-            _ => format!(
-                "no outlier: all are within {OUTLIER_PERCENT}% above {usual} {}",
-                bytes(median_bytes)
-            ),
+            ..OUTLIER_PERCENT => format!("no outlier: all are within {OUTLIER_PERCENT}% {above}"),
+            percent if percent < outlier_percent => {
+                format!("rank {top_rank} is {percent}% {above}")
+            }
+            percent => format!("rank {top_rank} is the outlier, {percent}% {above}"),
         };
         writeln!(
             out,
@@ -135,7 +138,7 @@ impl Summary<'_> {
             let outcome = &self.replayed.outcomes[&process];
             matches!(processes[process].ended(), crate::run::Ended::CutOff(_))
                 || !outcome.is_complete
-                || !outcome.failures.is_empty()
+                || outcome.failures.iter().any(|failure| !failure.is_recovered)
         };
         let importance = |&process: &usize| {
             (

@@ -164,6 +164,12 @@ impl Summary<'_> {
                     bytes(figures.estimated_bytes)
                 ));
             }
+            if figures.unbacked_bytes > 0 {
+                remarks.push(format!(
+                    "{label}: {} of the peak took no room: its memory was unmapped, as in a sleep mode",
+                    bytes(figures.unbacked_bytes)
+                ));
+            }
             if figures.anomalies > 0 {
                 let anomalies = units::counted(figures.anomalies as usize, "anomaly", "anomalies");
                 remarks.push(format!("{label}: {anomalies} (a free of an unknown block, or an allocation over a live one)"));
@@ -179,7 +185,7 @@ impl Summary<'_> {
         }
         if let recovered @ 1.. = self.recovered_failures() {
             remarks.push(format!(
-                "{} recovered from by a retry",
+                "{} recovered from",
                 units::counted(recovered, "failed allocation was", "failed allocations were")
             ));
         }

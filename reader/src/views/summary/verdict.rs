@@ -44,31 +44,30 @@ impl Summary<'_> {
             .capacity_bytes
             .map(|capacity| format!(", of the device's {}", bytes(capacity)))
             .unwrap_or_default();
-        lines.push(match found.cached_bytes() {
-            Some(cached) => {
+        lines.push(match (failure.held_bytes, found.cached_bytes()) {
+            (Some(held), Some(cached)) => {
                 // An imported trace knows only of the framework.
                 let other = failure
                     .driver_bytes
-                    .checked_sub(failure.held_bytes + cached)
-                    .filter(|&other| other > 0);
+                    .and_then(|all| all.checked_sub(held.saturating_add(cached)));
+                let other = other.filter(|&other| other > 0);
                 let other =
                     other.map(|other| format!(", {} other", bytes(other))).unwrap_or_default();
                 format!(
                     "held then: {} in tensors, {} cached but unused{other}{capacity}",
-                    bytes(failure.held_bytes),
+                    bytes(held),
                     bytes(cached)
                 )
             }
-            None => format!(
-                "held then: {} in {}{capacity}",
-                bytes(failure.held_bytes),
-                found.account.layer_name
-            ),
+            (Some(held), None) => {
+                format!("held then: {} in {}{capacity}", bytes(held), found.account.layer_name)
+            }
+            (None, _) => format!("held then: unknown{capacity}, as the recording had stopped"),
         });
         lines.extend(found.cause().map(|cause| format!("cause: {}", advice(cause, found))));
         let percent_full = found
             .capacity_bytes
-            .and_then(|capacity| (failure.held_bytes * 100).checked_div(capacity));
+            .and_then(|capacity| failure.held_bytes?.saturating_mul(100).checked_div(capacity));
         if let (Some(Cause::Fragmentation), Some(percent @ NEARLY_FULL_PERCENT..)) =
             (found.cause(), percent_full)
         {
@@ -77,7 +76,12 @@ impl Summary<'_> {
         if process.ended() == Ended::Exit(0) && process.info.imported_from.is_none() {
             lines.push("the program went on, and exited normally".into());
         }
-        lines.push("`memhook top --at oom` shows who held it".into());
+        let shown = if failure.is_after_loss {
+            "what was held when the recording stopped"
+        } else {
+            "who held it"
+        };
+        lines.push(format!("`memhook top --at oom` shows {shown}"));
         (headline, lines)
     }
 

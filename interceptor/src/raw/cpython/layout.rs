@@ -15,7 +15,7 @@ pub const OWNED_BY_GENERATOR: u8 = 1;
 pub const OWNED_BY_INTERPRETER: u8 = 3;
 
 #[derive(Clone, Copy)]
-pub enum Frames {
+pub enum FrameKind {
     /// Until 3.10 each frame is an object, with a native call of the interpreter of its own.
     Objects { instruction_bytes: i32 },
     Inline {
@@ -38,7 +38,7 @@ pub struct Layout {
     /// The offset and mask of two bytes: the entry flag that 3.11 has in place of marker frames,
     /// and the owner.
     pub frame_flags: (usize, u16),
-    pub frames: Frames,
+    pub frames: FrameKind,
     pub code_file: usize,
     pub code_name: usize,
     /// Debug and free-threaded builds differ in this, and so are refused. From 3.11 it is also
@@ -54,7 +54,7 @@ const V3_9: Layout = Layout {
     frame_code: 32,
     frame_position: (104, u32::MAX as u64),
     frame_flags: (0, 0),
-    frames: Frames::Objects { instruction_bytes: 1 },
+    frames: FrameKind::Objects { instruction_bytes: 1 },
     code_file: 104,
     code_name: 112,
     code_basic_size: 176,
@@ -62,7 +62,7 @@ const V3_9: Layout = Layout {
 };
 const V3_10: Layout = Layout {
     frame_position: (96, u32::MAX as u64),
-    frames: Frames::Objects { instruction_bytes: 2 },
+    frames: FrameKind::Objects { instruction_bytes: 2 },
     ..V3_9
 };
 const V3_11: Layout = Layout {
@@ -70,7 +70,7 @@ const V3_11: Layout = Layout {
     frame_previous: 48,
     frame_position: (56, ADDRESS_MASK),
     frame_flags: (68, 0xFFFF),
-    frames: Frames::Inline { first_traceable: 168, first_line: 72 },
+    frames: FrameKind::Inline { first_traceable: 168, first_line: 72 },
     code_file: 112,
     code_name: 128,
     code_basic_size: 184,
@@ -81,20 +81,20 @@ const V3_12: Layout = Layout {
     frame_previous: 8,
     frame_code: 0,
     frame_flags: (69, 0xFF00),
-    frames: Frames::Inline { first_traceable: 176, first_line: 68 },
+    frames: FrameKind::Inline { first_traceable: 176, first_line: 68 },
     code_basic_size: 192,
     string_data: (40, 56),
     ..V3_11
 };
 const V3_13: Layout = Layout {
     current_frame: (72, None),
-    frames: Frames::Inline { first_traceable: 184, first_line: 68 },
+    frames: FrameKind::Inline { first_traceable: 184, first_line: 68 },
     code_basic_size: 200,
     ..V3_12
 };
 const V3_14: Layout = Layout {
     frame_flags: (73, 0xFF00),
-    frames: Frames::Inline { first_traceable: 192, first_line: 68 },
+    frames: FrameKind::Inline { first_traceable: 192, first_line: 68 },
     code_basic_size: 208,
     ..V3_13
 };
