@@ -3,9 +3,22 @@
 import json
 import re
 import sys
+import sysconfig
 
 import pytest
-from harness import BUILT, CACHE, LIBRARY, MIB, PROGRAMS, account, call, memhook
+from harness import (
+    BUILT,
+    CACHE,
+    LIBRARY,
+    MIB,
+    PROGRAMS,
+    TESTS,
+    account,
+    call,
+    memhook,
+    memhook_json,
+)
+from test_simgpu import before_teardown
 
 # Why a function whose name sounds like memory has no hook.
 NOT_HOOKED = {
@@ -94,6 +107,7 @@ def test_random_calls_match_the_ledger(seed, api, record, simgpu, tmp_path):
     bare, ledger = (json.loads(path.read_text()) for path in ledgers)
     # The same contexts, synchronisations and capture violations too.
     assert ledger == bare
+    ledger = before_teardown(ledger)
 
     books = [("cpu", "pinned", ledger["pinned"])]
     for ordinal in range(3):
@@ -107,6 +121,50 @@ def test_random_calls_match_the_ledger(seed, api, record, simgpu, tmp_path):
         if layer == "driver":
             reserved = account(summary, device, layer)["reserved_peak_bytes"]
             assert (reserved or 0) == theirs["pool_reserved_peak"]
+
+
+def test_a_reused_graph_handle_does_not_allocate_as_its_old_graph(record, cuda_program, simgpu):
+    # Or calloc, which makes the simulator's handles, would pass over the block just freed.
+    variables = on_gpus(simgpu, GLIBC_TUNABLES="glibc.malloc.tcache_count=0")
+    run = record(cuda_program("reused_graph_handle.c"), env=variables)
+    assert book(run.summary(), "cuda:0", "driver") == [0, 64 * MIB, 1, 1, 0]
+
+
+POOL_CALLS = {"cuMemAllocAsync", "cuMemAllocFromPoolAsync"}
+
+
+@pytest.mark.parametrize(
+    ("version", "lacking"),
+    [
+        (10010, {"cuGraphLaunch", *POOL_CALLS, "cuMemCreate"}),
+        (11010, {"cuGraphLaunch", *POOL_CALLS}),
+        (11020, {"cuGraphLaunch"}),
+    ],
+)
+def test_doctor_leaves_out_what_an_old_driver_lacks(version, lacking, simgpu, tmp_path):
+    site_packages = sysconfig.get_path("purelib")
+    script = TESTS / "simgpu/build.py"
+    call(
+        [
+            sys.executable,
+            script,
+            tmp_path,
+            "--site-packages",
+            site_packages,
+            "--old-driver",
+            version,
+        ]
+    )
+    report = memhook_json("doctor", env={"LD_LIBRARY_PATH": f"{tmp_path}:{simgpu.folder}"})
+    checks = {check["name"]: check for check in report["checks"]}
+    assert report["passed"] and report["gpu"] == "Simulated GPU"
+    for name in lacking:
+        assert checks.pop(name)["skipped"].startswith("this driver has no cu")
+    # The runtime is newer than the driver, and says cudaErrorInsufficientDriver.
+    for name in ("cudaMalloc", "cudaMallocManaged", "cudaMallocHost", "cudaMallocAsync"):
+        assert checks.pop(name)["skipped"] == "CUDA error 35"
+    assert {"cuMemAlloc", "cuMemHostRegister", "cuCtxDestroy"} <= set(checks)
+    assert all(check["logged_bytes"] == check["bytes"] > 0 for check in checks.values())
 
 
 def test_every_allocating_function_in_nvidias_headers_is_hooked_or_explained(simgpu):

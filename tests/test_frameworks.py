@@ -1,36 +1,45 @@
 """The tensor layers, against the frameworks' own counters."""
 
 import itertools
+import json
 import sys
 
 import pytest
 from harness import MIB, PROGRAMS, TESTS, account, line_of, memhook
+from test_simgpu import CUBLAS_HANDLE_BYTES
 
 ALLOCATORS = ["backend:native", "expandable_segments:True"]
+# Devices, cuBLAS handles on each (one for each thread that multiplies), and the program.
 JOBS = {
-    "inference": (1, [PROGRAMS / "torch_peaks_of.py", TESTS / "workloads/infer.py", "cuda"]),
-    "training": (2, [PROGRAMS / "torch_job.py"]),
+    "inference": (1, 1, [PROGRAMS / "torch_peaks_of.py", TESTS / "workloads/infer.py", "cuda"]),
+    "training": (2, 2, [PROGRAMS / "torch_job.py"]),
 }
 
 
 @pytest.mark.parametrize("allocator", ALLOCATORS)
 @pytest.mark.parametrize("job", JOBS)
-def test_peaks_equal_pytorchs_own(job, allocator, record, simgpu):
-    device_count, arguments = JOBS[job]
+def test_peaks_equal_pytorchs_own(job, allocator, record, simgpu, tmp_path):
+    device_count, handle_count, arguments = JOBS[job]
+    cublas_bytes = handle_count * CUBLAS_HANDLE_BYTES
     variables = {"SIMGPU_DEVICES": device_count, "PYTORCH_CUDA_ALLOC_CONF": allocator}
+    variables["SIMGPU_LEDGER"] = tmp_path / "ledger"
     run = record(sys.executable, *arguments, env=simgpu.env | variables)
-    summary = run.summary()
+    summary, ledger = run.summary(), json.loads((tmp_path / "ledger").read_text())
     assert len(run.printed()) == device_count and summary["warnings"] == []
     for ordinal, (reserved, allocated) in enumerate(run.printed()):
         driver, tensors = (
             account(summary, f"cuda:{ordinal}", name) for name in ("driver", "torch")
         )
-        assert driver["peak_bytes"] == tensors["reserved_peak_bytes"] == reserved
+        libraries = run.bytes_by("library", "--device", f"cuda:{ordinal}", "--layer", "driver")
+        assert libraries == {"PyTorch": reserved, "cuBLAS": cublas_bytes}
+        assert driver["peak_bytes"] == ledger["devices"][ordinal]["peak"] == reserved + cublas_bytes
+        assert tensors["reserved_peak_bytes"] == reserved
         assert tensors["peak_bytes"] == allocated > 0
         assert driver["anomalies"] == tensors["anomalies"] == 0
     for gpu in summary["gpus"]:
-        split, driver = gpu["at_peak"], account(summary, gpu["device"], "driver")
-        assert split["tensor_bytes"] + split["cached_bytes"] == driver["peak_bytes"]
+        split, tensors = gpu["at_peak"], account(summary, gpu["device"], "torch")
+        assert split["tensor_bytes"] + split["cached_bytes"] == tensors["reserved_peak_bytes"]
+        assert split["other_cuda_bytes"] == cublas_bytes
 
 
 def test_the_cpu_peak_equals_torch_profilers(record):

@@ -15,6 +15,7 @@ import pytest
 
 SOURCE = Path(__file__).parent / "simgpu"
 MIB = 1 << 20
+CUBLAS_HANDLE_BYTES = 8 * MIB + (128 << 10)
 
 
 @dataclass
@@ -70,14 +71,22 @@ def checks(simgpu: Any, tmp_path_factory: pytest.TempPathFactory) -> Path:
     """A folder with the programs of simgpu/checks."""
     folder = tmp_path_factory.mktemp("checks")
     flags = ["-isystem", simgpu.folder / "include", "-L", simgpu.folder]
-    libraries = ["-lcuda", "-lcudart", "-lnvidia-ml", "-ldl", "-lpthread"]
+    libraries = ["-lcuda", "-lcudart", "-lnvidia-ml", "-lcublas", "-lcublasLt", "-ldl", "-lpthread"]
     for source in (SOURCE / "checks").glob("*.c"):
         subprocess.run(["cc", *flags, source, "-o", folder / source.stem, *libraries], check=True)
     return folder
 
 
+def before_teardown(ledger: Any) -> Any:
+    """The ledger as the program left it, without what the runtime's exit handler then freed."""
+    for book in (*ledger["devices"], *ledger["managed"], ledger["pinned"]):
+        book["live"] += book.pop("teardown_bytes")
+        book["frees"] -= book.pop("teardown_frees")
+    return ledger
+
+
 def assert_ledger_matches_tally(machine: Machine, tally: str) -> None:
-    ledger = machine.ledger()
+    ledger = before_teardown(machine.ledger())
     reserves = [book.pop("pool_reserved_peak") for book in ledger["devices"]]
     assert ledger == json.loads(tally)
     assert all(reserves)
@@ -113,6 +122,8 @@ def test_a_seed_repeats_its_sequence(machine: Machine, simgpu: Any) -> None:
         ("memory", "another_process_shares_bytes"),
         ("memory", "a_forked_child_has_no_cuda"),
         ("memory", "lookup_follows_version_and_flags"),
+        ("blas", "each_handle_has_its_own_address_and_memory"),
+        ("blas", "a_full_device_has_no_room_for_a_handle"),
         ("capture", "queries_leave_a_capture_alone"),
         ("capture", "a_graph_allocates_at_launch"),
         ("capture", "a_graph_can_be_inspected"),
@@ -121,6 +132,14 @@ def test_a_seed_repeats_its_sequence(machine: Machine, simgpu: Any) -> None:
 def test_documented_behaviour(machine: Machine, checks: Path, program: str, check: str) -> None:
     assert machine.run(checks / program, check).stderr == ""
     assert machine.ledger()["capture_violations"] == 0
+
+
+def test_the_runtime_releases_its_context_at_exit(machine: Machine, checks: Path) -> None:
+    machine.run(checks / "memory", "the_runtime_releases_its_context_at_exit")
+    (device,), pinned = machine.ledger()["devices"], machine.ledger()["pinned"]
+    # Memory from a pool outlives the context.
+    assert (device["teardown_bytes"], device["teardown_frees"]) == (3 * MIB, 1)
+    assert (device["live"], pinned["live"], pinned["teardown_bytes"]) == (5 * MIB, 0, 7 * MIB)
 
 
 @pytest.mark.parametrize(
@@ -157,7 +176,7 @@ def test_identity_follows_the_physical_device(
         checks / "memory", "hold", SIMGPU_DEVICES="3", CUDA_VISIBLE_DEVICES=visible
     )
     assert result.stdout.split()[:-1] == [f"0000:{i + 1:02}:00.0/{i}" for i in physical]
-    live = [book["live"] for book in machine.ledger()["devices"]]
+    live = [book["live"] for book in before_teardown(machine.ledger())["devices"]]
     assert live == [5 * MIB] + [0] * (len(physical) - 1)
 
 
@@ -217,16 +236,17 @@ def test_cuda_bindings(machine: Machine, per_thread: str) -> None:
 
 
 @pytest.mark.parametrize(
-    ("allocator", "figure", "graph_reserve"),
+    ("allocator", "figure", "difference_bytes"),
     [
-        ("backend:native", "peak", 0),
-        ("expandable_segments:True", "peak", 0),
+        # The forward and the backward pass run on different threads, and each has a handle.
+        ("backend:native", "peak", -2 * CUBLAS_HANDLE_BYTES),
+        ("expandable_segments:True", "peak", -2 * CUBLAS_HANDLE_BYTES),
         # PyTorch adds the reserve for graphs, here one chunk, to its pool's.
         ("backend:cudaMallocAsync", "pool_reserved_peak", 32 * MIB),
     ],
 )
 def test_pytorch_trains_and_replays_graphs(
-    machine: Machine, allocator: str, figure: str, graph_reserve: int
+    machine: Machine, allocator: str, figure: str, difference_bytes: int
 ) -> None:
     script = SOURCE / "checks/train.py"
     result = machine.run(
@@ -234,7 +254,7 @@ def test_pytorch_trains_and_replays_graphs(
     )
     report, ledger = json.loads(result.stdout), machine.ledger()
     assert report["replayed"] == [[0, 1, 2, 3]] * 2
-    assert report["reserved"] == [book[figure] + graph_reserve for book in ledger["devices"]]
+    assert report["reserved"] == [book[figure] + difference_bytes for book in ledger["devices"]]
     assert ledger["capture_violations"] == 0
 
 

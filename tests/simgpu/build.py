@@ -101,14 +101,21 @@ class Builder:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             return list(pool.map(compile_one, sources))
 
-    def link(self, soname: str, objects: list[Path], *generated: str, versioned: bool) -> None:
+    def link(
+        self,
+        soname: str,
+        objects: list[Path],
+        *generated: str,
+        versioned: bool,
+        exported: Iterable[str] = ("cu*", "__cuda*", "nvml*"),
+    ) -> None:
         """Links a library that exports only its API, and whose own calls cannot be interposed."""
         sources = [self.work / f"{soname}-{index}.c" for index in range(len(generated))]
         for source, text in zip(sources, generated, strict=True):
             source.write_text(text)
         script = self.work / f"{soname}.map"
         version = soname if versioned else ""
-        script.write_text(f"{version} {{ global: cu*; __cuda*; nvml*; local: *; }};\n")
+        script.write_text(f"{version} {{ global: {'; '.join(exported)}; local: *; }};\n")
         # nodelete: the ledger is written at exit, even if a client closes the library earlier.
         options = f"-Wl,-soname,{soname},-Bsymbolic,-z,defs,-z,nodelete"
         linking = [options, f"-Wl,--version-script={script}", "-ldl", "-lpthread"]
@@ -117,24 +124,34 @@ class Builder:
         short_name.unlink(missing_ok=True)
         short_name.symlink_to(soname)
 
-    def build_driver(self) -> None:
+    def build_driver(self, cuda_version: int | None = None) -> None:
+        """Given a version, the driver lacks the functions that came after it."""
+        if cuda_version:
+            self.cc.append(f"-DDRIVER_VERSION={cuda_version}")
         objects = self.compile("driver/*.c", "common/*.c")
         implemented = functions(*objects)
         header = self.preprocess("cudaTypedefs.h", "-D__CUDA_API_VERSION_INTERNAL")
         declared = entry_points.prototypes(header)
         twins = entry_points.twins(declared, implemented)
+        signatures = list(entry_points.signatures(header, declared))
         generated = [
             '#include "driver/driver.h"\n#include <cudaTypedefs.h>',
             "__thread bool per_thread_default;",
             *twins.values(),
             entry_points.error_names(header, "CUDA_(?:SUCCESS|ERROR)"),
-            entry_points.lookup_table(header, declared, implemented),
+            entry_points.lookup_table(signatures, implemented),
         ]
         rest = declared.keys() - implemented - twins.keys()
         fallbacks = entry_points.fallbacks(rest, DRIVER_WITHOUT_EFFECT, CUDA_NOT_SUPPORTED)
-        self.link("libcuda.so.1", objects, "\n".join(generated), fallbacks, versioned=False)
+        exported = {"cu*"}
+        if cuda_version:
+            old = [signature for signature in signatures if signature.since <= cuda_version]
+            exported = {name for signature in old for name in (signature.symbol, signature.twin)}
+        sources = "\n".join(generated), fallbacks
+        self.link("libcuda.so.1", objects, *sources, versioned=False, exported=sorted(exported))
 
-    def build_runtime(self, original: Path) -> None:
+    def build_runtime(self, original: Path) -> tuple[list[Path], str]:
+        """Gives the runtime's objects and generated source, for libraries that carry a copy."""
         objects = self.compile("runtime/*.c", "common/machine.c")
         implemented = functions(*objects)
         header = self.preprocess("cuda_runtime_api.h", "-DCUDA_API_PER_THREAD_DEFAULT_STREAM")
@@ -148,17 +165,18 @@ class Builder:
         rest = exports(original) - implemented - twins.keys()
         fallbacks = entry_points.fallbacks(rest, RUNTIME_WITHOUT_EFFECT, CUDA_NOT_SUPPORTED)
         self.link(original.name, objects, "\n".join(generated), fallbacks, versioned=True)
+        return objects, "\n".join(generated)
 
     def build_nvml(self) -> None:
         objects = self.compile("nvml/*.c", "common/*.c")
         fallbacks = entry_points.fallbacks(NVML_REFUSED, "", NVML_NOT_SUPPORTED)
         self.link("libnvidia-ml.so.1", objects, fallbacks, versioned=False)
 
-    def build_blas(self, original: Path, source: str) -> None:
-        objects = self.compile(source)
+    def build_blas(self, original: Path, objects: list[Path], *generated: str) -> None:
         rest = exports(original) - functions(*objects)
         fallbacks = entry_points.fallbacks(rest, ".*", CUDA_NOT_SUPPORTED)
-        self.link(original.name, objects, fallbacks, versioned=True)
+        exported = sorted(exports(original))
+        self.link(original.name, objects, *generated, fallbacks, versioned=True, exported=exported)
 
     def build_random_calls(self) -> None:
         source, program = SOURCE / "random_calls.c", self.out / "random_calls"
@@ -190,19 +208,24 @@ class Builder:
             lines.append(f"export {name}={shlex.quote(value)}{rest}\n")
         (self.out / "env.sh").write_text("".join(lines))
 
-    def build(self, runtime: Path) -> None:
+    def prepare(self, runtime: Path) -> None:
         if (self.out / "env.json").exists():
             for folder in ("include", "site-packages"):
                 shutil.rmtree(self.out / folder, ignore_errors=True)
         self.work.mkdir(parents=True, exist_ok=True)
         self.gather_headers(runtime)
+
+    def build(self, runtime: Path) -> None:
         self.build_driver()
-        self.build_runtime(runtime)
+        runtime_objects, runtime_source = self.build_runtime(runtime)
         self.build_nvml()
         self.build_random_calls()
-        for library, source in (("libcublas", "cublas/blas.c"), ("libcublasLt", "cublas/lt.c")):
-            if original := self.wheel_file(f"lib/{library}.so.*"):
-                self.build_blas(original, source)
+        if original := self.wheel_file("lib/libcublas.so.*"):
+            # Like NVIDIA's, it reaches the driver through a private copy of the runtime.
+            objects = [*self.compile("cublas/blas.c"), *runtime_objects]
+            self.build_blas(original, objects, runtime_source)
+        if original := self.wheel_file("lib/libcublasLt.so.*"):
+            self.build_blas(original, self.compile("cublas/lt.c"))
         variables = {"LD_LIBRARY_PATH": str(self.out)}
         if (self.site_packages / "torch").is_dir():
             variables["PYTHONPATH"] = str(self.overlay_torch())
@@ -216,13 +239,23 @@ def main() -> None:
     parser.add_argument(
         "--site-packages", type=Path, required=True, help="holds nvidia-cuda-runtime, or torch"
     )
+    parser.add_argument(
+        "--old-driver",
+        type=int,
+        metavar="VERSION",
+        help="build only a driver, with the functions that this CUDA had: 11020 is 11.2",
+    )
     arguments = parser.parse_args()
     builder = Builder(arguments.out.resolve(), arguments.site_packages.resolve())
     runtime = builder.wheel_file("lib/libcudart.so.*")
     if runtime is None:
         parser.error(f"{arguments.site_packages} has no CUDA runtime: install nvidia-cuda-runtime")
     try:
-        builder.build(runtime)
+        builder.prepare(runtime)
+        if arguments.old_driver:
+            builder.build_driver(arguments.old_driver)
+        else:
+            builder.build(runtime)
     except subprocess.CalledProcessError as error:
         sys.exit(f"simgpu: this failed: {shlex.join(map(str, error.cmd))}")
 

@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 TWIN_SUFFIXES = ("_ptsz", "_ptds")
 
@@ -20,6 +21,15 @@ class Prototype:
         """The parameters' names, as a call passes them on."""
         names = [re.findall(r"\w+", parameter)[-1] for parameter in self.parameters.split(",")]
         return "" if names == ["void"] else ", ".join(names)
+
+
+class Signature(NamedTuple):
+    """One version of a driver function, and its symbols for both kinds of default stream."""
+
+    base: str
+    since: int
+    symbol: str
+    twin: str
 
 
 def prototypes(preprocessed: str) -> dict[str, Prototype]:
@@ -58,25 +68,30 @@ def error_names(preprocessed: str, prefix: str) -> str:
     )
 
 
-def lookup_table(typedefs: str, declared: Iterable[str], implemented: set[str]) -> str:
-    """Defines `entry_points`, pairing each version in cudaTypedefs.h with its symbol.
+def signatures(typedefs: str, declared: Iterable[str]) -> Iterator[Signature]:
+    """Pairs each version in cudaTypedefs.h with its symbol.
 
-    The headers do not state the pairs. Both sequences ascend and end together, and the compiler
-    checks the pairing for each implemented function.
+    The headers do not state the pairs, but both sequences ascend and end together.
     """
     names = set(declared)
     versions = defaultdict(set)
     for base, version in re.findall(r"\bPFN_(cu\w+?)_v(\d{4,})\)", typedefs):
         versions[base].add(int(version))
-    rows, checks = [], []
     for base, numbers in sorted(versions.items()):
         symbols = [s for s in (base, *(f"{base}_v{n}" for n in range(2, 10))) if s in names]
         for since, symbol in sorted(zip(sorted(numbers)[::-1], symbols[::-1], strict=False)):
             twin = next((symbol + s for s in TWIN_SUFFIXES if symbol + s in names), symbol)
-            rows.append(f'    {{"{base}", {since}, {symbol}, {twin}}},\n')
-            if symbol in implemented:
-                same = f"__builtin_types_compatible_p(PFN_{base}_v{since}, __typeof__(&{symbol}))"
-                checks.append(f'_Static_assert({same}, "{symbol} is not version {since}");\n')
+            yield Signature(base, since, symbol, twin)
+
+
+def lookup_table(known: Iterable[Signature], implemented: set[str]) -> str:
+    """Defines `entry_points`, and has the compiler check each implemented function's version."""
+    rows, checks = [], []
+    for base, since, symbol, twin in known:
+        rows.append(f'    {{"{base}", {since}, {symbol}, {twin}}},\n')
+        if symbol in implemented:
+            same = f"__builtin_types_compatible_p(PFN_{base}_v{since}, __typeof__(&{symbol}))"
+            checks.append(f'_Static_assert({same}, "{symbol} is not version {since}");\n')
     table = "".join(rows)
     return f"const struct entry_point entry_points[] = {{\n{table}    {{0}}}};\n" + "".join(checks)
 

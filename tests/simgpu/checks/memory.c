@@ -114,6 +114,23 @@ static void a_forked_child_has_no_cuda(void) {
     EQUAL(WEXITSTATUS(status), cudaErrorInitializationError);
 }
 
+static void after_the_runtimes_exit_handler(void) {
+    unsigned flags;
+    int active;
+    void *block;
+    if (cuDevicePrimaryCtxGetState(0, &flags, &active) || active ||
+        cudaMalloc(&block, 1) != cudaErrorCudartUnloading)
+        _exit(1);
+}
+
+static void the_runtime_releases_its_context_at_exit(void) {
+    void *block;
+    atexit(after_the_runtimes_exit_handler);
+    OK(cudaMalloc(&block, 3 * MIB));
+    OK(cudaMallocAsync(&block, 5 * MIB, NULL));
+    OK(cudaMallocHost(&block, 7 * MIB));
+}
+
 static void *look_up(const char *name, int version, cuuint64_t flags) {
     void *function;
     OK(cuGetProcAddress(name, &function, version, flags, NULL));
@@ -176,6 +193,7 @@ int main(int argc, char **argv) {
     RUN(a_reset_spares_pools_and_handles);
     RUN(another_process_shares_bytes);
     RUN(a_forked_child_has_no_cuda);
+    RUN(the_runtime_releases_its_context_at_exit);
     RUN(lookup_follows_version_and_flags);
     RUN(hold);
     return 2;

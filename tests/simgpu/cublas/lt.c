@@ -1,5 +1,6 @@
 /* The cuBLASLt calls whose results PyTorch reads. All others succeed and compute nothing. */
 #include <cublasLt.h>
+#include <stdlib.h>
 
 static cublasLtMatmulDescOpaque_t any_handle;
 
@@ -8,7 +9,12 @@ size_t cublasLtGetVersion(void) {
 }
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle) {
-    *handle = (void *)&any_handle;
+    *handle = malloc(1);
+    return *handle ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_ALLOC_FAILED;
+}
+
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
+    free(handle);
     return CUBLAS_STATUS_SUCCESS;
 }
 

@@ -32,6 +32,7 @@ static CUresult activate(CUcontext context) {
     context->active = true;
     context->legacy_stream = stream_new(context, CU_STREAM_DEFAULT, 0);
     counters.contexts_created++;
+    ledger_forget_releases();
     return CUDA_SUCCESS;
 }
 
@@ -67,8 +68,11 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
     CUcontext context;
     TRY(primary_of(device, &context));
     REQUIRE(context->references > 0, INVALID_CONTEXT);
-    if (--context->references == 0)
+    if (--context->references == 0) {
+        ledger_set_releasing(true);
         deactivate(context);
+        ledger_set_releasing(false);
+    }
     return CUDA_SUCCESS;
 }
 

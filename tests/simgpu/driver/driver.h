@@ -116,6 +116,10 @@ struct counters {
 };
 extern struct counters counters;
 
+/* Brackets the last release of a primary context, whose frees are the teardown if none follow. */
+void ledger_set_releasing(bool releasing);
+/* The process goes on using the driver, so the releases so far were not its teardown. */
+void ledger_forget_releases(void);
 void ledger_charge(struct place place, size_t size);
 void ledger_credit(struct place place, size_t size);
 CUresult ledger_out_of_memory(struct place place);

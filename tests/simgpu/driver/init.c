@@ -1,6 +1,11 @@
 /* Initialisation, the lock, error texts and lookup by name. */
 #include "driver.h"
 
+/* build.py sets this for an older driver. */
+#ifndef DRIVER_VERSION
+#define DRIVER_VERSION CUDA_VERSION
+#endif
+
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static _Atomic bool ready;
 static const char *current_call;
@@ -49,7 +54,7 @@ CUresult cuInit(unsigned flags) {
 
 CUresult cuDriverGetVersion(int *version) {
     REQUIRE(version, INVALID_VALUE);
-    *version = CUDA_VERSION;
+    *version = DRIVER_VERSION;
     return CUDA_SUCCESS;
 }
 
@@ -73,7 +78,7 @@ CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuu
     *function = NULL;
     /* The entries of one name are in order of version, so the last that fits is the newest. */
     for (const struct entry_point *entry = entry_points; entry->name; entry++) {
-        if (strcmp(entry->name, name) != 0)
+        if (entry->since > DRIVER_VERSION || strcmp(entry->name, name) != 0)
             continue;
         if (entry->since <= version) {
             bool per_thread = flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;

@@ -7,10 +7,13 @@
 
 struct book {
     size_t live, peak, allocs, frees, ooms, pool_reserved, pool_reserved_peak;
+    /* The frees by which the process ended: releases of primary contexts that nothing followed. */
+    size_t teardown_bytes, teardown_frees;
 };
 
 struct counters counters;
 static struct book devices[MAX_DEVICES], managed[MAX_DEVICES], pinned, borrowed;
+static bool is_releasing, has_releases;
 
 static struct book *book_of(struct place place) {
     switch (place.book) {
@@ -25,8 +28,28 @@ static struct book *book_of(struct place place) {
     }
 }
 
+void ledger_set_releasing(bool releasing) {
+    is_releasing = releasing;
+    has_releases = true;
+}
+
+static void forget_releases(struct book *books, int count) {
+    for (struct book *book = books; book < books + count; book++)
+        book->teardown_bytes = book->teardown_frees = 0;
+}
+
+void ledger_forget_releases(void) {
+    if (!has_releases)
+        return;
+    forget_releases(devices, MAX_DEVICES);
+    forget_releases(managed, MAX_DEVICES);
+    forget_releases(&pinned, 1);
+    has_releases = false;
+}
+
 void ledger_charge(struct place place, size_t size) {
     struct book *book = book_of(place);
+    ledger_forget_releases();
     book->allocs++;
     book->live += size;
     if (book->live > book->peak)
@@ -37,6 +60,12 @@ void ledger_credit(struct place place, size_t size) {
     struct book *book = book_of(place);
     book->frees++;
     book->live -= size;
+    if (is_releasing) {
+        book->teardown_frees++;
+        book->teardown_bytes += size;
+    } else {
+        ledger_forget_releases();
+    }
 }
 
 CUresult ledger_out_of_memory(struct place place) {
@@ -54,6 +83,8 @@ void ledger_move_pool_reserve(CUdevice device, size_t from, size_t to) {
 static void print_book(FILE *file, const struct book *book, bool has_pools) {
     fprintf(file, "{\"live\":%zu,\"peak\":%zu,\"allocs\":%zu,\"frees\":%zu,\"ooms\":%zu",
             book->live, book->peak, book->allocs, book->frees, book->ooms);
+    fprintf(file, ",\"teardown_bytes\":%zu,\"teardown_frees\":%zu", book->teardown_bytes,
+            book->teardown_frees);
     if (has_pools)
         fprintf(file, ",\"pool_reserved_peak\":%zu", book->pool_reserved_peak);
     fputc('}', file);

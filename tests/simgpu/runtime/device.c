@@ -28,6 +28,12 @@ static cudaError_t activate(int device) {
     return error;
 }
 
+void release_primaries(void) {
+    for (int device = 0; device < MAX_DEVICES; device++)
+        if (primaries[device])
+            DRIVER(cuDevicePrimaryCtxRelease, 7000, device);
+}
+
 cudaError_t cudaSetDevice(int device) {
     TRY(activate(device));
     return DRIVER(cuCtxSetCurrent, 4000, primaries[device]);

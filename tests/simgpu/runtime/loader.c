@@ -1,12 +1,21 @@
-/* Finding the driver, versions and errors. */
+/* Finding the driver, leaving it at exit, versions and errors. */
 #include "runtime.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdlib.h>
 
 static PFN_cuGetProcAddress_v12000 get_address;
 static cudaError_t load_error = cudaErrorInsufficientDriver;
 static __thread cudaError_t last_error;
+static _Atomic bool is_unloaded;
+
+/* NVIDIA's runtime does this from an exit handler too. If its reference to a primary context was
+ * the last, that frees all the plain memory which the program left. */
+static void unload(void) {
+    release_primaries();
+    is_unloaded = true;
+}
 
 static void load(void) {
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
@@ -21,6 +30,7 @@ static void load(void) {
     if (get_address("cuInit", &function, 2000, 0, NULL) != CUDA_SUCCESS || !function)
         return;
     load_error = (cudaError_t)((PFN_cuInit_v2000)function)(0);
+    atexit(unload);
 }
 
 static cudaError_t load_once(void) {
@@ -31,6 +41,8 @@ static cudaError_t load_once(void) {
 
 cudaError_t driver_function(const char *name, int version, void *_Atomic cache[2],
                             void **function) {
+    if (is_unloaded)
+        return cudaErrorCudartUnloading;
     *function = cache[per_thread_default];
     if (*function)
         return cudaSuccess;

@@ -20,6 +20,9 @@ cudaError_t driver_function(const char *name, int version, void *_Atomic cache[2
 /* Makes sure that the thread has a usable context, the primary one of device 0 by default. */
 cudaError_t bind_context(void);
 
+/* Drops the runtime's reference to each primary context that it has used. */
+void release_primaries(void);
+
 /* Restates an array's description in the driver's terms. */
 cudaError_t describe_array(CUDA_ARRAY3D_DESCRIPTOR *shape,
                            const struct cudaChannelFormatDesc *channels, struct cudaExtent extent,
