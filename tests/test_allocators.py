@@ -6,7 +6,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from harness import LIBRARY, MIB, TESTS, account, call, memhook
+from harness import LIBRARY, MIB, TESTS, account, call, memhook, memhook_json
 
 SYSTEM = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"))
 ALLOCATORS = ["libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"]
@@ -24,6 +24,26 @@ def test_the_peak_is_the_same_above_another_allocator(allocator, case, record, p
     heap = account(summary["processes"][0], "cpu", "heap")
     assert 64 * MIB <= heap["peak_bytes"] <= 65 * MIB and heap["anomalies"] == 0
     assert all(a["peak_bytes"] < 16 * MIB for a in summary["accounts"] if a["layer"] == "mmap")
+
+
+@pytest.mark.parametrize(
+    ("file_name", "flags", "printed"),
+    [
+        # memhook knows the C library by this name. Its real one is too old to have these calls.
+        ("libc.so.6", ["-DWITH_MALLOC", "-DTHROUGH_FREE"], ""),
+        ("liballocator.so", ["-DWITH_MALLOC"], "0 64\n4096 32\n"),
+        ("liballocator.so", ["-DWITH_MALLOC", "-DTHROUGH_FREE"], ""),
+        ("libpolyfill.so", ["-DTHROUGH_FREE"], ""),
+    ],
+    ids=["C library", "allocator", "allocator that calls free", "other library"],
+)
+def test_a_sized_free_counts_once(file_name, flags, printed, record, program, tmp_path):
+    library = tmp_path / file_name
+    shutil.copy(program("sized_free_library.c", "-shared", "-fPIC", *flags), library)
+    run = record(program("sized_frees.c"), env={"LD_PRELOAD": f"{LIBRARY}:{library}"})
+    assert run.result.stdout == printed and run.account("cpu", "heap")["anomalies"] == 0
+    changes = memhook_json("timeline", run.log, "--min-bytes", MIB)["rows"]
+    assert [change["delta_bytes"] / MIB for change in changes] == [64, -64, 32, -32]
 
 
 def test_the_other_allocator_stays_in_charge_and_run_puts_us_first(program, tmp_path):
