@@ -61,9 +61,9 @@ PYTHON
     touch "$folder/.complete"
 }
 
-# The environment in which the tests and benchmarks run.
+# The environment in which the tests and benchmarks run, with the arguments as further packages.
 need_test_environment() {
     local list lists=()
     for list in tests/requirements/*.pip; do lists+=(--requirement "$list"); done
-    need_venv venv "${lists[@]}"
+    need_venv venv --constraint tests/requirements/constraints.txt "${lists[@]}" "$@"
 }
