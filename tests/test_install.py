@@ -22,10 +22,13 @@ def build_with(*command, **options):
 
 @pytest.fixture(scope="session")
 def released(shared_folder):
+    def own_releases():
+        return {path: path.stat().st_mtime_ns for path in ROOT.glob("dist/*")}
+
     def build(folder):
-        shutil.rmtree(ROOT / "dist", ignore_errors=True)
-        build_with(ROOT / "scripts/release")
-        shutil.copytree(ROOT / "dist", folder)
+        before = own_releases()
+        build_with(ROOT / "scripts/release", "-o", folder)
+        assert own_releases() == before
 
     return build_once(shared_folder / "dist", build)
 
