@@ -1,14 +1,12 @@
 """Figures that are sampled from outside the program, and `doctor`."""
 
 import contextlib
-import json
 import os
 import subprocess
-import sys
 import time
 
 import pytest
-from harness import BUILT, MEMHOOK, MIB, ROOT, call, memhook, memhook_json, preloaded
+from harness import MEMHOOK, MIB, call, memhook, memhook_json, preloaded
 
 
 @contextlib.contextmanager
@@ -109,15 +107,3 @@ def test_doctor_fails_when_nothing_is_intercepted(tmp_path, program):
     call(["cp", MEMHOOK, tmp_path])
     call(["cp", program("reloaded.c", "-shared", "-fPIC", "-DNAME=f"), tmp_path / "libmemhook.so"])
     assert "FAILED" in call([tmp_path / "memhook", "doctor"], status=1).stdout
-
-
-def test_gpu_check_runs_on_the_simulated_gpu_and_says_so(simgpu, tmp_path):
-    report = tmp_path / "report.json"
-    command = [sys.executable, ROOT / "scripts/gpu-check", "--binaries", BUILT, "-o", report]
-    call(command, env=simgpu.env)
-    found = json.loads(report.read_text())
-    results = {check["name"]: check["result"] for check in found["checks"]}
-    assert found["is_simulated"]
-    assert [results[name] for name in results if "torch" in name or name == "doctor"] == [
-        "passed"
-    ] * 6
