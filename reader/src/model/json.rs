@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use serde_json::{Map, Value};
+use std::borrow::Cow;
 
 pub type Object = Map<String, Value>;
 
@@ -24,18 +25,11 @@ fn object_of(text: &str) -> Result<Object> {
     }
 }
 
-fn decode(bytes: &[u8]) -> Result<String> {
-    let from_utf16 = |unit_of: fn([u8; 2]) -> u16| {
-        let units = bytes.as_chunks().0.iter().map(|&pair| unit_of(pair));
-        String::from_utf16(&units.collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [_, 0, ..] => from_utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, _, ..] => from_utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes.into()).ok(),
-    };
-    let Some(text) = text else { bail!("it is not text in UTF-8 or UTF-16") };
-    Ok(text.trim_start_matches('\u{feff}').into())
+/// UTF-8, unless a byte-order mark says otherwise.
+fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
+    let (text, encoding, has_errors) = encoding_rs::UTF_8.decode(bytes);
+    ensure!(!has_errors, "it is not valid {} text", encoding.name());
+    Ok(text)
 }
 
 fn without_non_finite(text: &str) -> String {

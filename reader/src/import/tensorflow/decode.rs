@@ -3,10 +3,11 @@
 use super::schema::{
     AllocationRecord, AllocatorMemoryUsed, DeviceStepStats, NodeExecStats, RunMetadata, StepStats,
 };
-use super::text_format::{Parser, to_utf8};
+use super::text_format::Parser;
 use anyhow::{Result, anyhow};
 use memhook_format::text;
 use prost::Message;
+use std::borrow::Cow;
 
 const FIRST_FIELDS: [&[u8]; 6] = [
     b"step_stats",
@@ -26,7 +27,12 @@ pub fn is_run_metadata(head: &[u8]) -> bool {
 }
 
 fn is_text(bytes: &[u8]) -> bool {
-    FIRST_FIELDS.contains(&Parser::new(&to_utf8(bytes)).word())
+    FIRST_FIELDS.contains(&Parser::new(to_utf8(bytes).as_bytes()).word())
+}
+
+/// Windows tools put a byte-order mark first, and PowerShell's `>` writes UTF-16.
+fn to_utf8(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
 }
 
 /// The binary form has no signature, but opens with nested first fields down to a device's name.
@@ -43,7 +49,7 @@ fn depth_of_device_name(mut bytes: &[u8]) -> Option<usize> {
 
 pub fn devices(bytes: &[u8]) -> Result<Vec<DeviceStepStats>> {
     let step = match depth_of_device_name(bytes) {
-        None => return devices_of_text(&to_utf8(bytes)),
+        None => return devices_of_text(to_utf8(bytes).as_bytes()),
         Some(STEP_STATS_DEPTH) => StepStats::decode(bytes),
         Some(_) => RunMetadata::decode(bytes).map(|run| run.step_stats.unwrap_or_default()),
     };

@@ -11,19 +11,6 @@ pub struct Parser<'a> {
     depth: usize,
 }
 
-/// Windows tools put a byte-order mark first, and PowerShell's `>` writes UTF-16.
-pub fn to_utf8(bytes: &[u8]) -> std::borrow::Cow<'_, [u8]> {
-    let from_utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = rest.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units).into_bytes().into()
-    };
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => from_utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => rest.into(),
-    }
-}
-
 impl<'a> Parser<'a> {
     pub fn new(text: &'a [u8]) -> Self {
         Self { text, at: 0, depth: 0 }
