@@ -6,7 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import GIB, MIB, memhook, memhook_json
-from programs.model_files import LLAMA, LLAMA_KV_BYTES_PER_TOKEN, write_config
+from programs.model_files import (
+    LLAMA,
+    LLAMA_KV_BYTES_PER_TOKEN,
+    SHARDS,
+    write_config,
+    write_sharded,
+)
 
 # Llama 3.1 8B, from its published sizes.
 LARGE = {
@@ -51,6 +57,8 @@ def test_the_first_screen(tmp_path):
         "In 24.00 GiB",
         "Longest context 74,075 tokens, at batch 1",
         "Largest batch 9 at 8,192 tokens; --context sets that",
+        "What fits is for inference only: training also needs gradients, optimizer state and "
+        "saved activations.",
         "Activations, the CUDA context and the allocator's slack are not included: "
         "leave room for them.",
     ]
@@ -109,6 +117,12 @@ def test_the_ends_of_fit(tmp_path):
     assert "the weights alone are 6.96 GiB over" in memhook("model", tmp_path, "--fit", "8G").stdout
 
 
+def test_only_fit_speaks_of_inference(tmp_path):
+    write_config(tmp_path)
+    assert "inference only" in " ".join(memhook_json("model", tmp_path, "--fit", "1G")["notes"])
+    assert "inference" not in memhook("model", tmp_path).stdout
+
+
 def test_compare(tmp_path, record, program):
     folder = write_config(tmp_path / "model")
     held_bytes = memhook_json("model", folder)["total_bytes"] + 5 * MIB
@@ -122,6 +136,42 @@ def test_compare(tmp_path, record, program):
     assert "+5.00 MiB" in memhook("model", folder, "--compare", log).stdout
     assert "no device cuda:0" in refusal(folder, "--compare", log, "--device", "cuda:0")
     assert "gone" in refusal(folder, "--compare", tmp_path / "gone")
+
+
+@pytest.mark.parametrize(
+    "fate, files, is_counted",
+    [
+        ("keep", [*SHARDS], True),
+        ("keep", [*SHARDS, *SHARDS], True),
+        ("unmap", [*SHARDS], False),
+        ("keep", ["dataset"], False),
+    ],
+    ids=["kept", "mapped-twice", "unmapped", "another-file"],
+)
+def test_compare_adds_the_weights_that_are_mapped(
+    tmp_path, record, program, fate, files, is_counted
+):
+    report = memhook_json("model", write_sharded(tmp_path))
+    (tmp_path / "dataset").write_bytes(bytes(2 * MIB))
+    mapped_bytes = report["weight_bytes"] if is_counted else 0
+    heap_bytes = report["total_bytes"] - mapped_bytes + 5 * MIB
+    log = record(program("model_map.c"), heap_bytes, fate, *files).log
+    compare = memhook_json("model", tmp_path, "--compare", log)["compare"]
+    assert compare.get("mapped_weight_bytes", 0) == mapped_bytes
+    assert (compare["peak_bytes"], compare["difference_bytes"]) == (heap_bytes, 5 * MIB)
+
+
+def test_save_keeps_a_figure_that_is_no_longer_known(tmp_path):
+    def saved(**changes):
+        write_config(tmp_path / "m", **LARGE | changes)
+        memhook("model", "m", "--save", "saved.json", cwd=tmp_path)
+        return [json.loads((tmp_path / "saved.json").read_text())["m"][key] for key in SAVED]
+
+    # Without its files, the size of a quantised model is unknown.
+    quantised = {"quantization_config": {"quant_method": "awq", "bits": 4}}
+    assert saved(**quantised) == [32, 32, None, 128]
+    assert saved() == [32, 32, 2 * LARGE_PARAMETERS / GIB, 128]
+    assert saved(**quantised, num_hidden_layers=16) == [16, 32, 2 * LARGE_PARAMETERS / GIB, 64]
 
 
 def test_save_merges(tmp_path):
@@ -168,11 +218,12 @@ NULLS = "head_dim sliding_window text_config layer_types quantization_config dty
         codecs.BOM_UTF8 + CLEAN.encode(),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.encode("utf-16"),
+        codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
         json.dumps(LLAMA | dict.fromkeys(NULLS.split())).encode(),
         json.dumps(LLAMA | {"limit": [float("inf"), float("nan")], "a": '\\"NaN'}).encode(),
         json.dumps(LLAMA | {"hidden_size": 256.0, "num_hidden_layers": "3"}).encode(),
     ],
-    ids=["bom", "crlf", "utf-16", "nulls", "infinity", "spelled-numbers"],
+    ids=["bom", "crlf", "utf-16", "utf-16-be", "nulls", "infinity", "spelled-numbers"],
 )
 def test_an_untidy_config_reads_as_a_clean_one(tmp_path, content):
     clean = memhook_json("model", write_config(tmp_path))
@@ -186,6 +237,7 @@ def test_an_untidy_config_reads_as_a_clean_one(tmp_path, content):
     [
         ("", "is empty"),
         (CLEAN[:50], "at line"),
+        ('{"name": "caf\udce9"}', "not valid UTF-8"),
         ("[]", "not a JSON object"),
         ('{"name": "a package"}', "neither model_type nor"),
         (json.dumps(LLAMA | {"num_attention_heads": 0}), "num_attention_heads is 0"),
@@ -194,10 +246,10 @@ def test_an_untidy_config_reads_as_a_clean_one(tmp_path, content):
         (json.dumps(LLAMA | {"num_hidden_layers": 10**6}), "more than any model has"),
         (json.dumps(LLAMA | {"layer_types": ["full_attention"]}), "names 1 layers of 3"),
     ],
-    ids=lambda value: value[:30],
+    ids=lambda value: ascii(value[:30]),
 )
 def test_a_bad_config_is_named_with_its_fault(tmp_path, content, cause):
-    (tmp_path / "config.json").write_text(content)
+    (tmp_path / "config.json").write_text(content, errors="surrogateescape")
     message = refusal(tmp_path)
     assert f"{tmp_path}/config.json: " in message and cause in message
 
@@ -206,6 +258,12 @@ def test_a_missing_size_is_not_made_up(tmp_path):
     report = memhook_json("model", write_config(tmp_path, num_hidden_layers=None))
     assert (report["parameters"], report["kv_bytes_per_token"]) == (None, None)
     assert report["unknown"]["kv_bytes"] == "the config has no num_hidden_layers"
+
+
+def test_a_layer_without_heads_is_not_given_the_usual_number(tmp_path):
+    report = memhook_json("model", write_config(tmp_path, num_key_value_heads=[2, 0, 2]))
+    assert (report["num_key_value_heads"], report["kv_bytes"]) == (2, None)
+    assert "layer 1 has no heads" in report["unknown"]["kv_bytes"]
 
 
 def test_a_nested_config_may_leave_out_its_default_sizes(tmp_path):

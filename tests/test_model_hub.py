@@ -1,10 +1,12 @@
 """`memhook model NAME`, against a mock hub and the layout of the hub's local cache."""
 
+import contextlib
 import json
+import subprocess
 from types import SimpleNamespace
 
 import pytest
-from harness import memhook
+from harness import MEMHOOK, memhook
 from programs.model_files import (
     LLAMA_KV_BYTES_PER_TOKEN,
     SHARDED_PARAMETERS,
@@ -18,6 +20,7 @@ from programs.model_files import (
 from programs.model_hub import TOKEN, Server
 
 UNSET = "HF_TOKEN HF_TOKEN_PATH HUGGING_FACE_HUB_TOKEN HF_HUB_CACHE HUGGINGFACE_HUB_CACHE"
+NO_TOKEN = "HF_HUB_DISABLE_IMPLICIT_TOKEN"
 
 
 @pytest.fixture
@@ -25,7 +28,7 @@ def hub(tmp_path, monkeypatch):
     root, home = tmp_path / "hub", tmp_path / "home"
     storage = Server(root)
     front = Server(root, storage)
-    for name in [*UNSET.split(), "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]:
+    for name in [*UNSET.split(), "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", NO_TOKEN]:
         monkeypatch.delenv(name, raising=False)
     for name, value in {"HF_ENDPOINT": front.url, "HF_HOME": home, "NO_PROXY": "*"}.items():
         monkeypatch.setenv(name, str(value))
@@ -98,6 +101,94 @@ def test_a_gated_model_needs_the_token_which_no_other_host_sees(hub):
     hub.home.mkdir()
     (hub.home / "token").write_text(TOKEN + "\n")
     assert sized("acme/gated")["parameters"] == SHARDED_PARAMETERS
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_no_token_is_sent_if_the_user_forbids_it(hub, is_stored):
+    write_sharded(hub.root / "acme/gated")
+    hub.home.mkdir()
+    (hub.home / "token").write_text(TOKEN if is_stored else "")
+    token = {} if is_stored else {"HF_TOKEN": TOKEN}
+    for name in ["acme/gated", "acme/private"]:
+        assert f"unset {NO_TOKEN}" in refusal(name, **token, **{NO_TOKEN: "True"})
+    assert {request.token for request in hub.front.requests} == {None}
+    assert sized("acme/gated", **token, **{NO_TOKEN: 0})["parameters"] == SHARDED_PARAMETERS
+
+
+def reference_waits_s(server, failures, monkeypatch):
+    """How long the hub's own client waits before each retry, given these answers."""
+    from huggingface_hub.utils import _http
+
+    waits_s = []
+    monkeypatch.setattr(_http, "time", SimpleNamespace(sleep=waits_s.append))
+    monkeypatch.setattr(_http.constants, "HF_HUB_OFFLINE", False)
+    server.next_failures = list(failures)
+    with contextlib.suppress(_http.HfHubHTTPError):
+        _http.http_backoff("GET", f"{server.url}/acme/tiny/resolve/main/config.json")
+    server.next_failures, server.requests = list(failures), []
+    return waits_s
+
+
+@pytest.mark.parametrize("status", [400, 403, 408, 429, 500, 501, 502, 503, 504, 505])
+def test_the_same_answers_are_retried_as_by_the_hubs_client(hub, monkeypatch, status):
+    write_sharded(hub.root / "acme/tiny")
+    if reference_waits_s(hub.front, [(status, {})], monkeypatch):
+        assert sized("acme/tiny")["parameters"] == SHARDED_PARAMETERS
+    else:
+        assert str(status) in refusal("acme/tiny") and len(hub.front.requests) == 1
+
+
+def test_retries_end_as_those_of_the_hubs_client_do(hub, monkeypatch):
+    waits_s = reference_waits_s(hub.front, [(503, {"Retry_After": 0})] * 20, monkeypatch)
+    assert "answered 503" in refusal("acme/tiny")
+    assert len(hub.front.requests) == 1 + len(waits_s)
+
+
+def test_the_host_of_the_weights_is_retried_too(hub):
+    write_tensors(write_config(hub.root / "acme/tiny") / "model.safetensors", {"w": (9, 7)})
+    hub.storage.next_failures = [(502, {})]
+    assert sized("acme/tiny")["parameters"] == 9 * 7
+
+
+@pytest.mark.parametrize(
+    "status, headers",
+    [
+        (429, {"RateLimit": '"api";r=0;t=55', "Retry_After": 20}),
+        (429, {"RateLimit": '"resolvers"; r = 0; t = 299'}),
+        (429, {"RateLimit": '"api";r=7;t=55', "Retry_After": 20}),
+        (503, {"RateLimit": '"api";r=0;t=55', "Retry_After": 120}),
+    ],
+)
+def test_a_wait_is_as_long_as_that_of_the_hubs_client(hub, monkeypatch, status, headers):
+    (wait_s,) = reference_waits_s(hub.front, [(status, headers)], monkeypatch)
+    with subprocess.Popen([MEMHOOK, "model", "acme/tiny"], stderr=subprocess.PIPE) as waiting:
+        announcement = waiting.stderr.readline().decode()
+        waiting.kill()
+    assert announcement.endswith(f"trying again in {wait_s:.0f} s\n")
+    assert len(hub.front.requests) == 1
+
+
+def test_a_wait_of_hours_is_left_to_the_user(hub):
+    hub.front.next_failures = [(429, {"Retry_After": 7199})]
+    assert "a wait of 7200 s" in refusal("acme/tiny")
+
+
+@pytest.mark.parametrize("cut_at_byte", [4, 40])
+@pytest.mark.parametrize(
+    "ignores_ranges, states_length", [(False, True), (False, False), (True, True)]
+)
+def test_a_reply_cut_in_mid_header_is_not_blamed_on_the_file(
+    hub, ignores_ranges, states_length, cut_at_byte
+):
+    write_sharded(hub.root / "acme/tiny")
+    write_gguf(hub.root / "acme/tiny-GGUF/tiny.gguf")
+    hub.storage.ignores_ranges, hub.storage.states_length = ignores_ranges, states_length
+    assert sized("acme/tiny")["counted_from"] == "safetensors"
+    hub.storage.cut_at_byte = cut_at_byte
+    report = sized("acme/tiny")
+    assert report["counted_from"] == "config"
+    for message in [report["warnings"][0], refusal("acme/tiny-GGUF")]:
+        assert "cannot reach" in message and "damaged" not in message
 
 
 def test_each_failure_names_its_cause(hub):

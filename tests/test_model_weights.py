@@ -233,6 +233,47 @@ def test_gguf_metadata_gives_the_cache_of_the_same_config(tmp_path, family, meta
         assert ours[key] == same[key]
 
 
+IS_WINDOWED = [layer % 6 != 5 for layer in range(48)]
+
+
+@pytest.mark.parametrize(
+    "family, metadata, heads, kv_bytes",
+    [
+        ("lfm2", {"block_count": 16, "embedding_length": 2048, "attention.head_count": 32,
+                  "attention.head_count_kv": [0, 0, 8] * 4 + [8, 0, 8, 0], "shortconv.l_cache": 3},
+         "32 attention heads, 8 key-value heads", 6 * 8 * 128 * 2 * 32768),
+        ("gemma4", {"block_count": 48, "attention.head_count": 16, "attention.key_length": 512,
+                    "attention.key_length_swa": 256, "attention.sliding_window": 1024,
+                    "attention.sliding_window_pattern": IS_WINDOWED,
+                    "attention.head_count_kv": [8 if flag else 1 for flag in IS_WINDOWED]},
+         "16 attention heads, 1 to 8 key-value heads",
+         8 * 1 * 1024 * 2 * 32768 + 40 * 8 * 512 * 2 * 1023),
+        ("openelm", {"attention.head_count": [12, 16, 20], "attention.head_count_kv": [3, 4, 5],
+                     "attention.key_length": 64},
+         "12 to 20 attention heads, 3 to 5 key-value heads", (3 + 4 + 5) * 128 * 2 * 32768),
+        ("deci", {"attention.head_count": [8, 0, 8], "attention.head_count_kv": [2, 0, 0]},
+         "8 attention heads, 2 key-value heads", 2 * 64 * 2 * 32768),
+        ("deci", {"attention.head_count": [8, 0, 8], "attention.key_length": 32},
+         "8 attention heads, 2 key-value heads", 2 * 2 * 64 * 2 * 32768),
+    ],
+    ids=["lfm2", "gemma4", "openelm", "deci", "deci-query-heads"],
+)  # fmt: skip
+def test_gguf_heads_that_are_listed_by_layer(tmp_path, family, metadata, heads, kv_bytes):
+    path = write_gguf(tmp_path / "m.gguf", family, LLAMA_METADATA | metadata)
+    assert f"layers, {heads}\n" in memhook("model", path).stdout
+    report = memhook_json("model", path, "--context", 32768)
+    assert f" {report['num_key_value_heads']} key-value heads" in heads
+    assert report["kv_bytes"] == kv_bytes
+
+
+def test_a_gguf_list_that_misses_layers_gives_no_figure(tmp_path):
+    short = {"attention.sliding_window_pattern": [True, False]}
+    path = write_gguf(tmp_path / "m.gguf", "gemma4", LLAMA_METADATA | WINDOW_8 | short)
+    assert "sliding_window_pattern names 2 layers of 3" in refusal(path)
+    write_gguf(path, "llama", LLAMA_METADATA | {"attention.head_count_kv": [2, 2]})
+    assert memhook_json("model", path)["kv_bytes"] is None
+
+
 def test_a_gguf_encoder_keeps_no_cache(tmp_path):
     assert memhook_json("model", write_gguf(tmp_path / "m.gguf", "bert"))["kv_bytes"] == 0
 

@@ -18,7 +18,10 @@ class Server(ThreadingHTTPServer):
         self.root, self.storage, self.requests = root, storage, []
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.ignores_ranges = self.loops = False
-        self.failure_status = None
+        # A status for every request, or a status and headers for each of the next few.
+        self.failure_status, self.next_failures = None, []
+        # The connection breaks on reaching this byte of a file.
+        self.cut_at_byte, self.states_length = None, True
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def handle_error(self, request, client_address):
@@ -35,19 +38,26 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
-    def answer(self, status, body=b"", **headers):
+    def answer(self, status, body=b"", sent_bytes=None, **headers):
         token = self.headers.get("Authorization")
         self.server.requests.append(SimpleNamespace(path=self.path, token=token, sent=len(body)))
         self.send_response(status)
-        for name, value in (headers | {"Content_Length": len(body)}).items():
+        if self.server.states_length:
+            headers["Content_Length"] = len(body)
+        if sent_bytes is not None or not self.server.states_length:
+            headers["Connection"] = "close"
+        for name, value in headers.items():
             self.send_header(name.replace("_", "-"), value)
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(body[:sent_bytes])
 
     def do_GET(self):
         server = self.server
         if server.failure_status:
-            return self.answer(server.failure_status)
+            return self.answer(server.failure_status, Retry_After=0)
+        if server.next_failures:
+            status, headers = server.next_failures.pop(0)
+            return self.answer(status, **headers)
         if server.loops:
             return self.answer(302, Location=self.path)
         if self.path.startswith("/moved/"):
@@ -76,10 +86,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def send_file(self, data):
         wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        cut_at_byte = self.server.cut_at_byte
         if not wanted or self.server.ignores_ranges:
-            return self.answer(200, data)
+            return self.answer(200, data, cut_at_byte)
         first, last = int(wanted[1]), min(int(wanted[2]), len(data) - 1)
         if first > last:
             return self.answer(416)
         extent = f"bytes {first}-{last}/{len(data)}"
-        return self.answer(206, data[first : last + 1], Content_Range=extent)
+        sent_bytes = None if cut_at_byte is None else max(0, cut_at_byte - first)
+        return self.answer(206, data[first : last + 1], sent_bytes, Content_Range=extent)

@@ -1,14 +1,19 @@
+mod mapped;
+
 use super::reading::{self, Filters};
 use crate::analysis::Totals;
+use crate::model::compare::{MappedFiles, Measured};
 use crate::model::dtype::Dtype;
 use crate::model::estimate::{Choices, Estimate, MAX_TOKENS};
-use crate::model::view::{Measured, View};
+use crate::model::view::View;
 use crate::model::{Model, save};
 use crate::replay::replay;
 use crate::run::Run;
 use crate::units;
 use crate::views::{Style, write_json};
 use anyhow::{Context, Result};
+use mapped::MappedAtHeapPeaks;
+use memhook_format::record::Layer;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -39,7 +44,7 @@ pub struct Arguments {
     /// Tokens that cross-attention reads [default: the encoder's fixed length, else --context]
     #[arg(long, value_name = "N", value_parser = parse_count)]
     source: Option<u64>,
-    /// Find the longest context and the largest batch for this much memory, such as 24GiB
+    /// Find the longest context and the largest batch for inference in this much memory, such as 24GiB
     #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
     fit: Option<u64>,
     /// Set the estimate beside the peak of a recorded run
@@ -63,7 +68,7 @@ pub fn run(arguments: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
     let Arguments { dtype, kv_dtype, batch, device, layer, .. } = arguments;
     let name = arguments.name.or(arguments.model_name);
     let name = name.context("name a model first, as in `memhook model Qwen/Qwen3-8B --save`")?;
-    let model = Model::open(&name, arguments.revision.as_deref())?;
+    let model = Model::open(&name, arguments.revision.as_deref(), super::say)?;
     model.warnings.iter().for_each(|warning| super::say(&format!("warning: {warning}")));
 
     let (context_tokens, source_tokens) = (arguments.context, arguments.source);
@@ -74,7 +79,7 @@ pub fn run(arguments: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
             &Choices { dtype, kv_dtype, context_tokens, source_tokens, batch },
         ),
         budget_bytes: arguments.fit,
-        measured: arguments.compare.map(|log| measure(&log, &filters)).transpose()?,
+        measured: arguments.compare.map(|log| measure(&log, &filters, &model)).transpose()?,
     };
     if let Some(path) = &arguments.save {
         save::merge(path, &model.name, view.saved_figures())?;
@@ -88,10 +93,11 @@ pub fn run(arguments: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn measure(log: &Path, filters: &Filters) -> Result<Measured> {
+fn measure(log: &Path, filters: &Filters, model: &Model) -> Result<Measured> {
     let run = Run::open(Some(log))?;
-    let mut totals = Totals::new(0);
-    let replayed = replay(&run, &filters.request(&run)?, &mut totals);
+    let mut observers = (Totals::new(0), MappedAtHeapPeaks::new(&model.file_sizes_bytes));
+    let replayed = replay(&run, &filters.request(&run)?, &mut observers);
+    let (totals, mapped) = observers;
     let id = filters.accounts().choose(&run, &replayed, &totals)?;
     reading::warn(&run, &replayed, &filters.namer(&run));
     let account = &replayed.accounts.list[id];
@@ -100,6 +106,10 @@ fn measure(log: &Path, filters: &Filters) -> Result<Measured> {
         device: account.device.clone(),
         layer: account.layer_name.clone(),
         peak_bytes: totals.of(id).peak_bytes,
+        mapped: match account.layer {
+            Some(Layer::Heap) => mapped.of_host(account.host),
+            _ => MappedFiles::default(),
+        },
     })
 }
 

@@ -1,6 +1,6 @@
 //! A model's counts as bytes, for one choice of types, context and batch.
 
-use super::cache::{Cache, Form};
+use super::cache::{Cache, llama_cpp};
 use super::dtype::{Dtype, FLOAT16, FLOAT32};
 use super::weights::Format;
 use super::{Derived, Model, parameters};
@@ -136,7 +136,7 @@ impl<'a> Estimate<'a> {
                     .into(),
             );
         }
-        if self.cache().is_some_and(|cache| cache.has(|form| matches!(form, Form::Window { .. }))) {
+        if self.cache().is_some_and(Cache::has_windows) {
             self.notes.push(
                 "Windowed layers stop growing once full. A runtime that keeps their \
                 old tokens needs more."
@@ -185,6 +185,14 @@ impl<'a> Estimate<'a> {
 
     pub(super) fn kv_bytes(&self) -> Option<u128> {
         self.kv_bytes_at(self.context_tokens, self.batch)
+    }
+
+    /// None but for a GGUF file with windows, where it differs most from `kv_bytes`.
+    pub(super) fn llama_cpp_kv_bytes(&self) -> Option<Derived<u128>> {
+        let is_gguf = matches!(self.model.stored, Some((Format::Gguf, _)));
+        let cache = self.cache().filter(|cache| is_gguf && cache.has_windows())?;
+        let values = llama_cpp::values_at(cache, &self.model.config, self.context_tokens?);
+        Some(values.map(|values| self.kv_dtype.bytes(values.saturating_mul(self.batch))))
     }
 
     pub(super) fn cross_bytes(&self) -> Option<u128> {

@@ -1,7 +1,9 @@
 //! Sizes a model before it runs. `files` finds it, `config` and `weights` read it, `cache` and
-//! `parameters` count, `estimate` turns counts into bytes, and `view` and `save` give them out.
+//! `parameters` count, `estimate` turns counts into bytes, `compare` sets them beside a run, and
+//! `view` and `save` give them out.
 
 mod cache;
+pub mod compare;
 mod config;
 pub mod dtype;
 pub mod estimate;
@@ -13,9 +15,9 @@ pub mod view;
 mod weights;
 
 use anyhow::{Result, anyhow, ensure};
-use cache::Cache;
+use cache::{Cache, layers};
 use config::{Config, HEADS, Underivable};
-use files::{Files, Unavailable, WeightFiles};
+use files::{Announce, Files, Unavailable, WeightFiles};
 use weights::{Format, Headers, Stored};
 
 /// A figure, or why there is none.
@@ -28,14 +30,16 @@ pub struct Model {
     /// Of the part that generates text.
     config: Config,
     stored: Option<(Format, Stored)>,
+    /// The size of each weight file that was read.
+    pub file_sizes_bytes: Vec<u64>,
     /// From the config alone.
     computed_parameters: Derived<u128>,
     cache: Derived<Cache>,
 }
 
 impl Model {
-    pub fn open(name: &str, revision: Option<&str>) -> Result<Self> {
-        let files = Files::find(name, revision)?;
+    pub fn open(name: &str, revision: Option<&str>, announce: Announce) -> Result<Self> {
+        let files = Files::find(name, revision, announce)?;
         let (mut config_name, mut whole, mut warnings) = (name.to_owned(), None, Vec::new());
         let faulty =
             |file: &str, error| anyhow!("{file}: {error}; correct it, or download it again");
@@ -64,7 +68,9 @@ impl Model {
             "{config_name}: has neither model_type nor num_hidden_layers; give a model's \
              config.json"
         );
+        let mut file_sizes_bytes = Vec::new();
         let stored = headers.map(|(format, headers)| {
+            file_sizes_bytes = headers.file_sizes_bytes;
             warnings.extend(headers.warnings);
             (format, Stored::tally(&headers.tensors, format, &whole))
         });
@@ -77,7 +83,16 @@ impl Model {
             true => derived(Cache::of(&config)).map_err(|error| faulty(&config_name, error))?,
             false => Err("there is no config.json beside the weights".into()),
         };
-        Ok(Self { name: name.into(), warnings, whole, config, stored, computed_parameters, cache })
+        Ok(Self {
+            name: name.into(),
+            warnings,
+            whole,
+            config,
+            stored,
+            file_sizes_bytes,
+            computed_parameters,
+            cache,
+        })
     }
 
     fn parameters(&self) -> Derived<u128> {
@@ -98,18 +113,29 @@ impl Model {
         self.config.layer_count().ok()
     }
 
-    /// Where a config lists them by layer, the largest.
-    fn most(&self, figure: impl Fn(&Config) -> Result<u128>) -> Option<u128> {
-        let of_layers = || {
-            (0..self.layer_count()?)
-                .filter_map(|index| figure(&self.config.of_layer(index)).ok())
-                .max()
+    /// The fewest and the most, among the layers that attend.
+    fn range_of(&self, heads: impl Fn(&Config) -> Result<u128>) -> Option<(u128, u128)> {
+        let config = &self.config;
+        let of_layers: Vec<_> = match layers::layers(config) {
+            Ok(layers) => {
+                let attending = layers.iter().filter(|layer| layer.kind.attends());
+                attending.filter_map(|layer| heads(&layer.config).ok()).collect()
+            }
+            Err(_) => (0..self.layer_count().unwrap_or(0))
+                .filter(|&index| !config.lists_no_heads_at(index))
+                .filter_map(|index| heads(&config.of_layer(index)).ok())
+                .collect(),
         };
-        figure(&self.config).ok().or_else(of_layers)
+        let range = of_layers.iter().copied().min().zip(of_layers.iter().copied().max());
+        range.or_else(|| heads(config).ok().map(|heads| (heads, heads)))
     }
 
-    fn heads(&self) -> Option<u128> {
-        self.most(|config| config.need(HEADS))
+    fn heads(&self) -> Option<(u128, u128)> {
+        self.range_of(|config| config.need(HEADS))
+    }
+
+    fn kv_heads(&self) -> Option<(u128, u128)> {
+        self.range_of(Config::kv_heads)
     }
 
     fn max_context_tokens(&self) -> Option<u128> {

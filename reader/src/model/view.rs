@@ -1,7 +1,7 @@
 //! An estimate as text and as JSON.
 
 use super::cache::{Cache, Form};
-use super::config::Config;
+use super::compare::Measured;
 use super::estimate::{Estimate, Fit};
 use super::json::Object;
 use super::weights::{Format, Stored};
@@ -13,15 +13,9 @@ use std::io::{self, Write};
 
 const NOT_INCLUDED: &str = "Activations, the CUDA context and the allocator's slack are not \
     included: leave room for them.";
+const INFERENCE_ONLY: &str = "What fits is for inference only: training also needs gradients, \
+    optimizer state and saved activations.";
 const SHOWN_TYPES: usize = 3;
-
-/// One account's peak in a recorded run.
-pub struct Measured {
-    pub label: String,
-    pub device: String,
-    pub layer: String,
-    pub peak_bytes: u64,
-}
 
 pub struct View<'a> {
     pub estimate: Estimate<'a>,
@@ -49,8 +43,12 @@ fn described(form: Form) -> String {
     }
 }
 
-fn number(figure: Option<u128>) -> Option<u64> {
+pub(super) fn number(figure: Option<u128>) -> Option<u64> {
     figure?.try_into().ok()
+}
+
+fn most(range: Option<(u128, u128)>) -> Option<u64> {
+    number(range.map(|(_, most)| most))
 }
 
 impl View<'_> {
@@ -62,7 +60,7 @@ impl View<'_> {
         };
         Object::from_iter([
             ("num_hidden_layers".into(), json!(model.layer_count())),
-            ("num_heads".into(), json!(number(model.heads()))),
+            ("num_heads".into(), json!(most(model.heads()))),
             ("model_size_GB".into(), in_units(estimate.weight_bytes.clone().ok(), 1 << 30)),
             ("kvc_size_KB".into(), in_units(estimate.kv_bytes_per_token(), 1 << 10)),
         ])
@@ -74,6 +72,11 @@ impl View<'_> {
             ("parameters", model.parameters().err()),
             ("weight_bytes", estimate.weight_bytes.clone().err()),
             ("kv_bytes", model.cache.as_ref().err().cloned()),
+            ("llama_cpp_kv_bytes", estimate.llama_cpp_kv_bytes().and_then(Result::err)),
+            (
+                "difference_bytes",
+                self.measured.as_ref().and_then(|run| run.difference_bytes(estimate).err()),
+            ),
         ];
         let unknown: Object =
             reasons.into_iter().filter_map(|(key, why)| Some((key.into(), why?.into()))).collect();
@@ -85,14 +88,7 @@ impl View<'_> {
                 "max_batch": number(fit.batch),
             })
         });
-        let compare = self.measured.as_ref().map(|measured| {
-            json!({
-                "device": measured.device,
-                "layer": measured.layer,
-                "peak_bytes": measured.peak_bytes,
-                "difference_bytes": self.difference_bytes(measured),
-            })
-        });
+        let compare = self.measured.as_ref().map(|measured| measured.to_json(estimate));
         let mut all = json!({
             "schema": JSON_SCHEMA,
             "name": model.name,
@@ -105,11 +101,12 @@ impl View<'_> {
             "batch": number(Some(estimate.batch)),
             "kv_bytes_per_token": number(estimate.kv_bytes_per_token()),
             "kv_bytes": number(estimate.kv_bytes()),
+            "llama_cpp_kv_bytes": number(estimate.llama_cpp_kv_bytes().and_then(Result::ok)),
             "state_bytes": number(estimate.state_bytes()),
             "cross_bytes_per_source_token": number(estimate.cross_bytes_per_source_token()),
             "cross_bytes": number(estimate.cross_bytes()),
             "total_bytes": number(estimate.total_bytes()),
-            "num_key_value_heads": number(model.most(Config::kv_heads)),
+            "num_key_value_heads": most(model.kv_heads()),
             "fit": fit,
             "compare": compare,
             "unknown": unknown,
@@ -139,14 +136,15 @@ impl View<'_> {
         }
         if let Some(measured) = &self.measured {
             writeln!(out, "\n{}", style.heading("Against the recorded run"))?;
-            self.comparison(measured).write(out)?;
+            measured.table(&self.estimate).write(out)?;
         }
         writeln!(out)?;
         self.notes().try_for_each(|note| writeln!(out, "{note}"))
     }
 
     fn notes(&self) -> impl Iterator<Item = &str> {
-        self.estimate.notes.iter().map(String::as_str).chain([NOT_INCLUDED])
+        let of_fit = self.budget_bytes.map(|_| INFERENCE_ONLY);
+        self.estimate.notes.iter().map(String::as_str).chain(of_fit).chain([NOT_INCLUDED])
     }
 
     fn counted_from(&self) -> &'static str {
@@ -159,16 +157,18 @@ impl View<'_> {
 
     fn shape(&self) -> String {
         let model = self.estimate.model;
-        let counted = |figure: Option<u128>, one, many| {
-            figure.map(|figure| units::counted(figure as usize, one, many))
+        let counted = |range: Option<(u128, u128)>, one, many| {
+            let (fewest, most) = range?;
+            let start =
+                if fewest < most { format!("{} to ", count(fewest)) } else { String::new() };
+            Some(start + &units::counted(most as usize, one, many))
         };
         let has_heads =
             |cache: &Cache| cache.has(|form| matches!(form, Form::Full | Form::Window { .. }));
-        let kv_heads =
-            model.most(Config::kv_heads).filter(|_| self.estimate.cache().is_some_and(has_heads));
+        let kv_heads = model.kv_heads().filter(|_| self.estimate.cache().is_some_and(has_heads));
         let parts = [
             model.whole.text("model_type").map(String::from),
-            counted(model.layer_count().map(|count| count as u128), "layer", "layers"),
+            model.layer_count().map(|count| units::counted(count, "layer", "layers")),
             counted(model.heads(), "attention head", "attention heads"),
             counted(kv_heads, "key-value head", "key-value heads"),
         ];
@@ -198,6 +198,13 @@ impl View<'_> {
         }
         if let Some(bytes) = estimate.total_bytes() {
             table.row(["Total", &size(bytes)]);
+        }
+        if let Some(bytes) = estimate.llama_cpp_kv_bytes() {
+            let meaning = "the cache that it allocates, in place of the one above";
+            match bytes {
+                Ok(bytes) => table.row(["KV in llama.cpp", &size(bytes), meaning]),
+                Err(why) => table.row(["KV in llama.cpp", "unknown", &why]),
+            };
         }
         table
     }
@@ -312,29 +319,5 @@ impl View<'_> {
             ]),
         };
         table.write(out)
-    }
-
-    fn difference_bytes(&self, measured: &Measured) -> Option<i64> {
-        i64::try_from(measured.peak_bytes)
-            .ok()?
-            .checked_sub(self.estimate.total_bytes()?.try_into().ok()?)
-    }
-
-    fn comparison(&self, measured: &Measured) -> Table {
-        let mut table = Table::new("lrl");
-        table.row(["Measured peak", &units::bytes(measured.peak_bytes), &measured.label]);
-        table.row(["Estimate", &self.estimate.total_bytes().map_or("unknown".into(), size)]);
-        if let Some(bytes) = self.difference_bytes(measured) {
-            let meaning = match bytes {
-                0 => "",
-                1.. => "activations and all else that the estimate leaves out",
-                _ if measured.layer == "heap" => {
-                    "the heap held less: weights that are mapped are in --layer file"
-                }
-                _ => "the run held less: check --context, --batch, --dtype and --device",
-            };
-            table.row(["Difference", &units::signed_bytes(bytes), meaning]);
-        }
-        table
     }
 }

@@ -22,6 +22,12 @@ pub enum Kind {
     FeedForward,
 }
 
+impl Kind {
+    pub fn attends(self) -> bool {
+        !matches!(self, Self::Linear | Self::FeedForward)
+    }
+}
+
 pub struct Layer {
     pub kind: Kind,
     /// It reads an earlier layer's cache, and keeps none.
@@ -33,11 +39,17 @@ pub fn layers(config: &Config) -> Result<Vec<Layer>> {
     let count = config.layer_count()?;
     let first_sharing = count.saturating_sub(config.size_or("num_kv_shared_layers", 0)? as usize);
     let layer_at = |index| {
+        let has_no_heads = config.lists_no_heads_at(index);
         let mut config = config.of_layer(index);
         let kind = match kind_of(&config, index, count)? {
             Kind::Full if config.has("indexer_compress_ratio") => Kind::Indexed,
             kind => kind,
         };
+        if has_no_heads && kind.attends() {
+            return underivable(format!(
+                "layer {index} has no heads, and what it does instead is not known"
+            ));
+        }
         adapt(&mut config, kind)?;
         Ok(Layer { kind, is_sharing: index >= first_sharing, config })
     };

@@ -2,6 +2,7 @@
 
 mod families;
 pub mod layers;
+pub mod llama_cpp;
 mod sparse;
 pub mod state;
 
@@ -83,7 +84,7 @@ impl Cache {
             self.state.plain_values += state.plain_values;
             self.state.float32_values += state.float32_values;
         }
-        if matches!(kind, Kind::Linear | Kind::FeedForward) {
+        if !kind.attends() {
             return Ok(());
         }
         if layer.is_sharing {
@@ -131,6 +132,10 @@ impl Cache {
 
     pub fn has(&self, is_wanted: impl Fn(Form) -> bool) -> bool {
         self.groups.iter().any(|(attention, _)| is_wanted(attention.form))
+    }
+
+    pub fn has_windows(&self) -> bool {
+        self.has(|form| matches!(form, Form::Window { .. }))
     }
 
     pub fn values_per_token(&self) -> u128 {

@@ -2,7 +2,7 @@
 
 use super::{Config, HEADS, KV_HEADS, LAYERS, WIDTH};
 use crate::model::json::Object;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 #[rustfmt::skip]
@@ -67,6 +67,9 @@ impl Config {
         }
         // Where GGUF is silent about these, no family's default applies.
         fields.entry(KV_HEADS).or_insert(Value::Null);
+        if family == "gemma3_text" {
+            fields.insert("sliding_window".into(), Value::Null);
+        }
         fields.insert("multi_query".into(), false.into());
         if let Some(window) = get("attention.sliding_window") {
             let is_chunked = family == "llama4_text";
@@ -93,9 +96,17 @@ impl Config {
             get("attention.sliding_window_pattern")
                 .is_some_and(|flags| flags[index] == true || flags[index] == 1)
         };
-        let has_pattern = config.list("sliding_window_pattern").is_some();
-        if has_pattern || layers.clone().any(|index| is_zero_at("attention.head_count_kv", index)) {
-            let kind_at = |index| match is_zero_at("attention.head_count_kv", index) {
+        let pattern_length = config.list("sliding_window_pattern").map(Vec::len);
+        if let Some(length) = pattern_length {
+            ensure!(
+                length >= layers.end,
+                "sliding_window_pattern names {length} layers of {}",
+                layers.end
+            );
+        }
+        let has_pattern = pattern_length.is_some();
+        if has_pattern || layers.clone().any(|index| config.lists_no_heads_at(index)) {
+            let kind_at = |index| match config.lists_no_heads_at(index) {
                 false if is_sliding_at(index) => "sliding_attention",
                 false => "full_attention",
                 true if config.has("conv_L_cache") => "conv",

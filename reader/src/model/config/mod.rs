@@ -259,6 +259,14 @@ impl Config {
         }
     }
 
+    /// In a list by layer, 0 marks a layer that does not attend. Elsewhere it means "not set".
+    pub fn lists_no_heads_at(&self, index: usize) -> bool {
+        let is_zero = |key| {
+            self.list(key).and_then(|heads| heads.get(index)).is_some_and(|heads| *heads == 0)
+        };
+        is_zero(HEADS) || is_zero(KV_HEADS)
+    }
+
     pub fn head_size(&self) -> Result<u128> {
         match self.size("head_dim")? {
             Some(size) => Ok(size),

@@ -1,12 +1,15 @@
 //! A client of the Hugging Face hub that reads parts of files.
 
 use super::hub_cache::{home, variable};
+use super::retry::{self, MAX_RETRIES};
+use super::transfer::{Ranges, Transfer, content_range};
+use super::url::{escaped, joined, origin};
 use super::{MAX_TEXT_BYTES, Opened};
 use crate::model::json;
-use std::io::{self, Read};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
-use ureq::http::{Response, Uri};
+use ureq::http::Response;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
@@ -24,17 +27,22 @@ pub struct Unavailable(pub String);
 
 type Result<T> = std::result::Result<T, Unavailable>;
 
+/// Tells the user why nothing is happening.
+pub type Announce = fn(&str);
+
 pub struct Hub {
     agent: Agent,
     endpoint: String,
     token: Option<String>,
+    is_token_disabled: bool,
     is_offline: bool,
     repository: String,
     revision: String,
+    announce: Announce,
 }
 
 impl Hub {
-    pub fn new(repository: &str, revision: &str) -> Self {
+    pub fn new(repository: &str, revision: &str, announce: Announce) -> Self {
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let tls = TlsConfig::builder()
@@ -55,13 +63,16 @@ impl Hub {
             variable(name)
                 .is_some_and(|text| ["1", "on", "yes", "true"].contains(&&*text.to_lowercase()))
         };
+        let is_token_disabled = is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN");
         Self {
             agent: config.build().new_agent(),
             endpoint: endpoint.trim_end_matches('/').into(),
-            token: token(),
+            token: if is_token_disabled { None } else { token() },
+            is_token_disabled,
             is_offline: is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE"),
             repository: repository.into(),
             revision: escaped(revision),
+            announce,
         }
     }
 
@@ -80,19 +91,14 @@ impl Hub {
         Ok(Some(match response.status().as_u16() {
             206 => {
                 let size_bytes = content_range(&response).and_then(|(_, size_bytes)| size_bytes);
-                let part = Box::new(response.into_body().into_reader());
-                let reader = Ranges { hub: self, url, position: 0, size_bytes, part };
+                let reader = Ranges::new(self, url, size_bytes, response);
                 Opened { name, size_bytes, reader: Box::new(reader) }
             }
             416 => Opened { name, size_bytes: Some(0), reader: Box::new(io::empty()) },
             // This server ignores ranges. Dropping the reader ends the transfer.
             _ => {
-                let body = response.into_body();
-                Opened {
-                    name,
-                    size_bytes: body.content_length(),
-                    reader: Box::new(body.into_reader()),
-                }
+                let size_bytes = response.body().content_length();
+                Opened { name, size_bytes, reader: Box::new(Transfer::new(self, response)) }
             }
         }))
     }
@@ -110,8 +116,12 @@ impl Hub {
     }
 
     pub fn not_found(&self) -> Unavailable {
+        let remedy = match self.is_token_disabled {
+            true => "unset HF_HUB_DISABLE_IMPLICIT_TOKEN",
+            false => "set HF_TOKEN",
+        };
         self.failure(&format!(
-            "no such file or folder, and no such model at {}; check the name, and set HF_TOKEN \
+            "no such file or folder, and no such model at {}; check the name, and {remedy} \
              if it is private",
             self.host()
         ))
@@ -129,7 +139,11 @@ impl Hub {
     }
 
     /// `range` is a first byte and a count. None if there is no such file.
-    fn get(&self, url: &str, range: Option<(u64, u64)>) -> Result<Option<Response<Body>>> {
+    pub(super) fn get(
+        &self,
+        url: &str,
+        range: Option<(u64, u64)>,
+    ) -> Result<Option<Response<Body>>> {
         if self.is_offline {
             return Err(self.failure(
                 "not on this machine, and HF_HUB_OFFLINE is set; unset it, or give the model's \
@@ -141,6 +155,30 @@ impl Hub {
                 self.failure("HF_ENDPOINT is not an address such as https://huggingface.co")
             );
         };
+        let mut response = self.follow(url, range, &hub_origin)?;
+        for retries_made in 0..MAX_RETRIES {
+            let Some(wait_s) = retry::wait_s(&response, retries_made) else { break };
+            let answer = format!("{} answered {}", self.host(), response.status());
+            if wait_s > retry::MAX_WAIT_S {
+                let cause = format!("{answer} and asks for a wait of {wait_s} s; try again then");
+                return Err(self.failure(&cause));
+            }
+            if wait_s > retry::MAX_BACKOFF_S {
+                (self.announce)(&format!("{answer}; trying again in {wait_s} s"));
+            }
+            std::thread::sleep(Duration::from_secs(wait_s));
+            response = self.follow(url, range, &hub_origin)?;
+        }
+        self.judge(response)
+    }
+
+    /// The answer at the end of any redirects.
+    fn follow(
+        &self,
+        url: &str,
+        range: Option<(u64, u64)>,
+        hub_origin: &str,
+    ) -> Result<Response<Body>> {
         let mut url = url.to_owned();
         for _ in 0..=MAX_REDIRECTS {
             let mut request = self.agent.get(&url);
@@ -149,7 +187,7 @@ impl Hub {
             }
             // Weights are served by other hosts, which must not see the token.
             if let Some(token) = &self.token
-                && origin(&url).as_ref() == Some(&hub_origin)
+                && origin(&url).as_deref() == Some(hub_origin)
             {
                 request = request.header("Authorization", format!("Bearer {token}"));
             }
@@ -158,7 +196,7 @@ impl Hub {
                 Some(location) if response.status().is_redirection() => {
                     url = joined(&url, location)
                 }
-                _ => return self.judge(response),
+                _ => return Ok(response),
             }
         }
         Err(self.unreachable(&ureq::Error::TooManyRedirects))
@@ -168,6 +206,9 @@ impl Hub {
         let (status, host) = (response.status(), self.host());
         let remedy = match self.token {
             Some(_) => "check that the token in HF_TOKEN is valid and has access",
+            None if self.is_token_disabled => {
+                "unset HF_HUB_DISABLE_IMPLICIT_TOKEN, which keeps any token from being sent"
+            }
             None => "set HF_TOKEN to a token that has access",
         };
         let cause = match (status.as_u16(), header(&response, "x-error-code")) {
@@ -189,7 +230,7 @@ impl Hub {
         Err(self.failure(&cause))
     }
 
-    fn unreachable(&self, error: &ureq::Error) -> Unavailable {
+    pub(super) fn unreachable(&self, error: &ureq::Error) -> Unavailable {
         let cause = error.to_string();
         self.failure(&format!(
             "cannot reach {} ({}); check the network and HF_ENDPOINT, or give the model's folder",
@@ -208,51 +249,6 @@ impl Hub {
     }
 }
 
-/// Asks for just the bytes that each `read` has room for.
-struct Ranges<'a> {
-    hub: &'a Hub,
-    url: String,
-    position: u64,
-    size_bytes: Option<u64>,
-    part: Box<dyn Read>,
-}
-
-impl Ranges<'_> {
-    /// A connection that breaks says nothing about the file.
-    fn read_part(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.part.read(buffer);
-        read.map_err(|error| io::Error::other(self.hub.unreachable(&error.into())))
-    }
-}
-
-impl Read for Ranges<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut count = self.read_part(buffer)?;
-        let left_bytes = self.size_bytes.unwrap_or(u64::MAX).saturating_sub(self.position);
-        let wanted_bytes = left_bytes.min(buffer.len() as u64);
-        if count == 0 && wanted_bytes > 0 {
-            let response = self.hub.get(&self.url, Some((self.position, wanted_bytes)));
-            self.part = match response.map_err(io::Error::other)? {
-                Some(response) if response.status() == 416 => return Ok(0),
-                Some(response)
-                    if content_range(&response)
-                        .is_some_and(|(first, _)| first == self.position) =>
-                {
-                    Box::new(response.into_body().into_reader())
-                }
-                _ => {
-                    return Err(io::Error::other(
-                        "the server sent other bytes than those asked for",
-                    ));
-                }
-            };
-            count = self.read_part(buffer)?;
-        }
-        self.position += count as u64;
-        Ok(count)
-    }
-}
-
 fn token() -> Option<String> {
     variable("HF_TOKEN").or_else(|| variable("HUGGING_FACE_HUB_TOKEN")).or_else(|| {
         let path =
@@ -262,38 +258,6 @@ fn token() -> Option<String> {
     })
 }
 
-fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
+pub(super) fn header<'a, Body>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
-}
-
-/// The first byte sent, and the size of the whole file.
-fn content_range(response: &Response<Body>) -> Option<(u64, Option<u64>)> {
-    let (range, size) =
-        header(response, "content-range")?.strip_prefix("bytes ")?.split_once('/')?;
-    Some((range.split_once('-')?.0.parse().ok()?, size.parse().ok()))
-}
-
-fn origin(url: &str) -> Option<String> {
-    let uri: Uri = url.parse().ok()?;
-    Some(format!("{}://{}", uri.scheme()?, uri.authority()?))
-}
-
-fn joined(base: &str, location: &str) -> String {
-    if origin(location).is_some() {
-        location.into()
-    } else if location.starts_with("//") {
-        format!("{}:{location}", base.split(':').next().unwrap_or_default())
-    } else if location.starts_with('/') {
-        origin(base).unwrap_or_default() + location
-    } else {
-        format!("{}/{location}", base.rsplit_once('/').unwrap_or_default().0)
-    }
-}
-
-fn escaped(part: &str) -> String {
-    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
-    };
-    part.bytes().map(escape).collect()
 }

@@ -2,9 +2,12 @@
 
 mod hub;
 mod hub_cache;
+mod retry;
 mod store;
+mod transfer;
+mod url;
 
-pub use hub::Unavailable;
+pub use hub::{Announce, Unavailable};
 pub use store::{MAX_TEXT_BYTES, Opened, Store, header_failure, is_lfs_pointer};
 
 use super::json;
@@ -35,7 +38,7 @@ pub enum WeightFiles {
 }
 
 impl Files {
-    pub fn find(name: &str, revision: Option<&str>) -> Result<Self> {
+    pub fn find(name: &str, revision: Option<&str>, announce: Announce) -> Result<Self> {
         let path = Path::new(name);
         let local = |folder: &Path, chosen| {
             let store = Store { folder: Some(folder.into()), hub: None };
@@ -53,7 +56,7 @@ impl Files {
             Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
                 bail!("{name}: cannot be read: {error}")
             }
-            Err(_) => Self::on_hub(name, revision).ok_or_else(|| {
+            Err(_) => Self::on_hub(name, revision, announce).ok_or_else(|| {
                 anyhow!(
                     "{name}: no such file or folder; give one, or a Hugging Face name such \
                     as Qwen/Qwen3-8B"
@@ -63,7 +66,7 @@ impl Files {
     }
 
     /// Reads `owner/model`, with a `:tag` or a `/file` after it, and the address of such a page.
-    fn on_hub(name: &str, revision: Option<&str>) -> Option<Self> {
+    fn on_hub(name: &str, revision: Option<&str>, announce: Announce) -> Option<Self> {
         let prefixes =
             ["https://huggingface.co/", "huggingface.co/", "https://hf.co/", "hf.co/", "hf://"];
         let bare = prefixes.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
@@ -89,7 +92,7 @@ impl Files {
         let repository = repository.join("/");
         let store = Store {
             folder: hub_cache::snapshot(&repository, revision),
-            hub: Some(Hub::new(&repository, revision)),
+            hub: Some(Hub::new(&repository, revision, announce)),
         };
         Some(Self {
             store,

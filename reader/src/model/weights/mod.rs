@@ -42,6 +42,7 @@ pub struct Headers {
     pub tensors: Vec<Tensor>,
     /// A GGUF file's.
     pub metadata: Object,
+    pub file_sizes_bytes: Vec<u64>,
     pub warnings: Vec<String>,
 }
 
@@ -64,6 +65,7 @@ impl Headers {
         let mut all = Self::default();
         for batch in batches {
             for (header, warning) in batch? {
+                all.file_sizes_bytes.push(header.file_bytes);
                 all.tensors.extend(header.tensors);
                 all.metadata.extend(header.metadata);
                 all.warnings.extend(warning.filter(|_| all.warnings.is_empty()));
@@ -98,7 +100,7 @@ fn read_one(store: &Store, file: &str, format: Format) -> Result<(Header, Option
         Format::Safetensors => safetensors::read(first_bytes, &mut reader),
         Format::Gguf => gguf::read(first_bytes, &mut reader, size_bytes),
     };
-    let header = header.map_err(|error| header_failure(&name, error))?;
+    let mut header = header.map_err(|error| header_failure(&name, error))?;
     let warning =
         size_bytes.filter(|&size_bytes| size_bytes < header.file_bytes).map(|size_bytes| {
             let (has, whole) = (units::count(size_bytes), units::count(header.file_bytes));
@@ -107,6 +109,8 @@ fn read_one(store: &Store, file: &str, format: Format) -> Result<(Header, Option
             whole file"
             )
         });
+    // It may end in padding.
+    header.file_bytes = header.file_bytes.max(size_bytes.unwrap_or(0));
     Ok((header, warning))
 }
 
