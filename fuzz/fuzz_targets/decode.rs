@@ -1,19 +1,21 @@
-//! `cargo +nightly fuzz run decode`. Each input is tried as a file, and as a chunk inside a valid one,
+//! The log decoder. Each input is tried as a file, and as a chunk or a note inside a valid one,
 //! since the fuzzer would never get past the checksums.
 #![no_main]
 
+#[allow(dead_code, reason = "the tests use more of it")]
 #[path = "../../reader/tests/common/mod.rs"]
 mod common;
 #[path = "../../reader/tests/common/forged.rs"]
 mod forged;
 
+use forged::with_chunk;
 use memhook_format::frame::FrameKind;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    for log in [bytes, &forged::with_chunk(FrameKind::PlainChunk, bytes)] {
-        let Some(reading) = common::read(&[log]) else { continue };
-        for [peak, end, .., held_at_peak] in reading.figures().into_values() {
-            assert!(end <= peak && held_at_peak == peak, "warned: {}", reading.has_warning);
+    let kind = if bytes.starts_with(b"{\"") { FrameKind::Note } else { FrameKind::PlainChunk };
+    for log in [bytes, &with_chunk(kind, bytes)] {
+        if let Some(reading) = common::read(&[log]) {
+            reading.assert_consistent();
         }
     }
 });

@@ -3,13 +3,18 @@
 mod common;
 #[path = "common/forged.rs"]
 mod forged;
+#[path = "common/kinds.rs"]
+mod kinds;
 
 use forged::with_chunk;
+use kinds::{Kind, NUMBERS_IN_RECORD, Owned};
 use memhook_format::chunk::MAX_CHUNK_BYTES;
 use memhook_format::frame::FrameKind;
 use proptest::collection::vec;
 use proptest::prelude::*;
+use proptest::sample::select;
 use proptest::test_runner::RngSeed;
+use std::collections::BTreeSet;
 
 /// Real recordings, with frames and a journal.
 fn golden_logs() -> Vec<Vec<u8>> {
@@ -63,26 +68,58 @@ fn a_chunk_that_inflates_beyond_the_limit_is_not_read() {
     assert!(common::read(&[&with_chunk(FrameKind::ZstdChunk, &bomb)]).unwrap().has_warning);
 }
 
+#[test]
+fn every_kind_of_record_is_forged() {
+    let table = include_str!("../../format/src/record.rs").split("\nrecords! {").nth(1).unwrap();
+    let rows = table.lines().take_while(|line| *line != "}").map(str::split_whitespace);
+    let listed: Vec<_> = rows
+        .filter_map(|mut words| words.next()?.parse::<u64>().ok().and(words.next()))
+        .map(String::from)
+        .collect();
+    let name = |kind: Kind| {
+        let shown = format!("{:?}", kind.record(&[]).unwrap());
+        shown.split(' ').next().unwrap().to_owned()
+    };
+    assert!(listed.len() > 40);
+    assert_eq!(BTreeSet::from_iter(Kind::all().into_iter().map(name)), BTreeSet::from_iter(listed));
+}
+
+#[test]
+fn forged_records_reach_the_accounts() {
+    let reading = read_records(&[Owned::HeapAlloc { address: 8, bytes: 5, api: 0, stack: 0 }]);
+    assert!(!reading.has_warning);
+    assert_eq!(reading.figures()["cpu heap"][0], 5);
+}
+
+fn read_records(records: &[Owned]) -> common::Reading {
+    common::read(&[&with_chunk(FrameKind::PlainChunk, &kinds::encoded(records))]).unwrap()
+}
+
 /// Well-formed records of any kind, with fields that make no sense.
-fn senseless_chunk() -> impl Strategy<Value = Vec<u8>> {
-    let number = prop_oneof![12 => 0..4u64, 2 => 0..10u64, 1 => (0..64u32).prop_map(|shift| u64::MAX >> shift)];
-    vec((1..40u64, vec(number, 6)), 1..60).prop_map(|records| {
-        let numbers = records
-            .into_iter()
-            .flat_map(|(kind, fields)| [kind << 3 | 3, 6].into_iter().chain(fields));
-        numbers.flat_map(|number| [0].into_iter().chain(number.to_le_bytes())).collect()
-    })
+fn senseless_records() -> impl Strategy<Value = Vec<Owned>> {
+    let huge = (0..64u32).prop_map(|shift| u64::MAX >> shift);
+    let number = prop_oneof![6 => Just(0), 8 => 0..4u64, 2 => 0..10u64, 1 => huge];
+    let parts = (select(Kind::all()), vec(number, NUMBERS_IN_RECORD));
+    vec(parts.prop_filter_map("no text", |(kind, fields)| kind.record(&fields)), 1..60)
 }
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(3), failure_persistence: None, cases: 4000, ..Default::default()
+        rng_seed: RngSeed::Fixed(3), failure_persistence: None, cases: 1000, ..Default::default()
     })]
 
+    /// A replay stops at the first record that it refuses, so that one is taken out again: the
+    /// later ones then meet all that the earlier ones have built up.
     #[test]
-    fn senseless_records_keep_the_books_consistent(chunk in senseless_chunk()) {
-        for [peak, end, .., held_at_peak] in common::read(&[&with_chunk(FrameKind::PlainChunk, &chunk)]).unwrap().figures().into_values() {
-            prop_assert!(end <= peak && held_at_peak == peak);
+    fn senseless_records_keep_the_books_consistent(records in senseless_records()) {
+        let mut accepted = Vec::new();
+        for record in records {
+            accepted.push(record);
+            let reading = read_records(&accepted);
+            reading.assert_consistent();
+            if reading.has_warning {
+                accepted.pop();
+            }
         }
     }
 }

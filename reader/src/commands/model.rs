@@ -93,6 +93,18 @@ pub fn run(arguments: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Runs the command on these words, for the fuzzer, which links to it by name. True if it succeeds.
+#[cfg(feature = "fuzzing")]
+#[unsafe(no_mangle)]
+fn memhook_model_command(words: &[&str]) -> bool {
+    #[derive(clap::Parser)]
+    struct Command {
+        #[command(flatten)]
+        arguments: Arguments,
+    }
+    run(<Command as clap::Parser>::parse_from(words).arguments, &mut std::io::sink()).is_ok()
+}
+
 fn measure(log: &Path, filters: &Filters, model: &Model) -> Result<Measured> {
     let run = Run::open(Some(log))?;
     let mut observers = (Totals::new(0), MappedAtHeapPeaks::new(&model.file_sizes_bytes));
