@@ -5,7 +5,7 @@ import random
 
 import gguf
 import pytest
-from harness import memhook, memhook_json
+from harness import MEMHOOK, MIB, call, memhook, memhook_json
 from programs.model_files import (
     LLAMA_KV_BYTES_PER_TOKEN,
     LLAMA_METADATA,
@@ -272,6 +272,14 @@ def test_a_gguf_list_that_misses_layers_gives_no_figure(tmp_path):
     assert "sliding_window_pattern names 2 layers of 3" in refusal(path)
     write_gguf(path, "llama", LLAMA_METADATA | {"attention.head_count_kv": [2, 2]})
     assert memhook_json("model", path)["kv_bytes"] is None
+
+
+def test_long_lists_are_not_copied_for_each_layer(tmp_path):
+    layers = {"block_count": 2000, "attention.sliding_window_pattern": [True] * 2000}
+    metadata = LLAMA_METADATA | WINDOW_8 | layers | {"attention.key_length_swa": 16}
+    path = write_gguf(tmp_path / "m.gguf", "gemma4", metadata)
+    result = call(["prlimit", f"--data={256 * MIB}", MEMHOOK, "model", path, "--json"])
+    assert json.loads(result.stdout)["kv_bytes_per_token"] == 2000 * 2 * 2 * 16 * 2
 
 
 def test_a_gguf_encoder_keeps_no_cache(tmp_path):

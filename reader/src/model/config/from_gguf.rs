@@ -56,14 +56,14 @@ const DELTA_NET_FIELDS: [(&str, &str); 5] = [
 impl Config {
     pub fn from_gguf(metadata: &Object) -> Result<Self> {
         let name = metadata.get("general.architecture").and_then(Value::as_str).unwrap_or_default();
-        let get = |key: &str| metadata.get(&format!("{name}.{key}")).cloned();
+        let get = |key: &str| metadata.get(&format!("{name}.{key}"));
         let renamed = FAMILIES.iter().find(|(theirs, _)| *theirs == name);
         let family = renamed.map_or(name, |(_, ours)| ours);
         let state_fields =
             if family.starts_with("qwen3") { &DELTA_NET_FIELDS[..] } else { &MAMBA_FIELDS };
         let mut fields = Object::from_iter([("model_type".into(), family.into())]);
         for (theirs, ours) in FIELDS.iter().chain(state_fields) {
-            fields.extend(get(theirs).map(|value| (ours.to_string(), value)));
+            fields.extend(get(theirs).map(|value| (ours.to_string(), value.clone())));
         }
         // Where GGUF is silent about these, no family's default applies.
         fields.entry(KV_HEADS).or_insert(Value::Null);
@@ -75,11 +75,11 @@ impl Config {
             let is_chunked = family == "llama4_text";
             fields.insert(
                 if is_chunked { "attention_chunk_size" } else { "sliding_window" }.into(),
-                window,
+                window.clone(),
             );
         }
-        let is_encoder =
-            matches!(family, "bert" | "t5encoder") || get("attention.causal") == Some(false.into());
+        let is_encoder = matches!(family, "bert" | "t5encoder")
+            || get("attention.causal") == Some(&false.into());
         let class = if is_encoder { "EncoderModel" } else { "ForCausalLM" };
         fields.insert("architectures".into(), json!([class]));
 

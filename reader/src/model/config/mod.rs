@@ -6,6 +6,8 @@ mod from_gguf;
 use super::json::Object;
 use anyhow::{Result, bail, ensure};
 use serde_json::Value;
+use std::collections::BTreeMap;
+use std::rc::Rc;
 
 /// No real size comes near this, and a product of five still fits 128 bits.
 const MAX_COUNT: u64 = 1 << 25;
@@ -71,12 +73,14 @@ pub fn underivable<T>(reason: impl Into<String>) -> Result<T> {
 
 #[derive(Clone, Default)]
 pub struct Config {
-    fields: Object,
+    /// Each layer gets a copy, so long lists are shared.
+    fields: BTreeMap<String, Rc<Value>>,
 }
 
 impl Config {
     pub fn new(fields: Object) -> Self {
-        let mut config = Self { fields };
+        let mut config = Self::default();
+        fields.into_iter().for_each(|(key, value)| config.set(&key, value));
         for (field, spellings) in SPELLINGS {
             if let Some(value) = spellings.split(' ').find_map(|spelling| config.get(spelling)) {
                 config.set(field, value.clone());
@@ -134,7 +138,9 @@ impl Config {
         let overrides =
             self.get("per_layer_config").and_then(Value::as_object).into_iter().flatten();
         for (_, fields) in overrides.filter(|(key, _)| key.parse() == Ok(index)) {
-            layer.fields.extend(fields.as_object().cloned().unwrap_or_default());
+            for (key, value) in fields.as_object().into_iter().flatten() {
+                layer.set(key, value.clone());
+            }
         }
         layer
     }
@@ -148,13 +154,13 @@ impl Config {
     }
 
     pub fn set(&mut self, key: &str, value: impl Into<Value>) {
-        self.fields.insert(key.into(), value.into());
+        self.fields.insert(key.into(), Rc::new(value.into()));
     }
 
     /// Dots in `path` lead into nested objects.
     pub fn get(&self, path: &str) -> Option<&Value> {
         let mut keys = path.split('.');
-        let first = self.fields.get(keys.next()?);
+        let first = self.fields.get(keys.next()?).map(Rc::as_ref);
         keys.fold(first, |value, key| value?.get(key)).filter(|value| !value.is_null())
     }
 
