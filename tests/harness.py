@@ -5,6 +5,8 @@ import hashlib
 import json
 import os
 import subprocess
+import sys
+import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,6 +65,25 @@ def line_of(path, marker):
     lines = Path(path).read_text().splitlines()
     (number,) = [n for n, line in enumerate(lines, 1) if marker in line]
     return f"{path}:{number}"
+
+
+def nvtx_include_folder():
+    """NVIDIA's NVTX headers, which come with PyTorch."""
+    (header,) = Path(sysconfig.get_path("purelib")).glob("nvidia/*/include/nvtx3/nvToolsExt.h")
+    return header.parent.parent
+
+
+def on_host(name):
+    """The start of a command that runs the rest on a host of this name."""
+    script = (
+        "import os, socket, sys; socket.sethostname(sys.argv[1]); os.execvp('env', sys.argv[2:])"
+    )
+    return ["unshare", "--map-root-user", "--uts", sys.executable, "-c", script, name, "env"]
+
+
+def assignments(variables):
+    """As the arguments of `env`, for a command whose launcher must not get them."""
+    return [f"{name}={value}" for name, value in variables.items()]
 
 
 @dataclass

@@ -174,6 +174,26 @@ def test_a_library_at_an_unloaded_ones_address_has_its_own_names(record, program
     ]
 
 
+def test_a_library_that_another_thread_is_unloading_lends_no_name(record, program, tmp_path):
+    sizes, rounds = {"libfirst.so": 1111, "libsecond.so": 2222}, 5000
+    plugins = [
+        shutil.copy(
+            program("unload_race.c", "-shared", "-fPIC", f"-DBYTES={size}"), tmp_path / name
+        )
+        for name, size in sizes.items()
+    ]
+    libraries = record(program("unload_race.c"), *plugins, rounds).bytes_by(
+        "library", "--at", "end"
+    )
+    assert {name: libraries[name] / rounds for name in sizes} == sizes
+
+
+def test_an_ended_thread_keeps_its_name_when_its_handle_is_reused(record, program):
+    rows = record(program("renamed_threads.c")).top("thread", "--at", "end")
+    named = [(row["name"].split()[0], row["bytes"] // MIB) for row in rows[:3]]
+    assert named == [("third", 3), ("second", 2), ("first", 1)]
+
+
 @pytest.mark.parametrize("build_id", ["sha1", "none"])
 def test_a_changed_binary_gives_offsets_but_a_pack_keeps_the_names(
     build_id, record, program, tmp_path
@@ -221,8 +241,3 @@ def test_fewer_stacks_keep_the_bytes_exact(record, program):
     assert len({sum(lines.values()) for lines in by_mode.values()}) == 1
     unplaced = {mode: lines.get("(no stack recorded)", 0) for mode, lines in by_mode.items()}
     assert unplaced["all"] == 0 < unplaced["large"] < 64 * KIB < 64 * MIB < unplaced["none"]
-
-
-def test_another_tools_nvtx_injection_is_left_alone(record):
-    run = record("printenv", "NVTX_INJECTION64_PATH", env={"NVTX_INJECTION64_PATH": "/other.so"})
-    assert run.result.stdout == "/other.so\n"

@@ -6,13 +6,23 @@ import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from harness import BUILT, MEMHOOK, MIB, PROGRAMS, ROOT, account, call, line_of, memhook_json
+from harness import (
+    BUILT,
+    MEMHOOK,
+    MIB,
+    PROGRAMS,
+    ROOT,
+    account,
+    call,
+    line_of,
+    memhook_json,
+    nvtx_include_folder,
+)
 from test_simgpu import CUBLAS_HANDLE_BYTES
 
 sys.path.insert(0, str(ROOT / "scripts"))
@@ -43,10 +53,9 @@ def gpu_check(folder, *arguments, binaries=BUILT, limits=UNHURRIED, **options):
 @pytest.fixture(scope="module")
 def with_nccl(cuda_program, simgpu):
     """Puts a stand-in for NCCL in a folder, and gives the variables that make programs use it."""
-    (header,) = Path(sysconfig.get_path("purelib")).glob("nvidia/*/include/nvtx3/nvToolsExt.h")
 
     def install(folder, *flags):
-        flags = ("-shared", "-fPIC", "-I", header.parent.parent, *flags)
+        flags = ("-shared", "-fPIC", "-I", nvtx_include_folder(), *flags)
         shutil.copy(cuda_program("nccl_stand_in.c", *flags), folder / "libnccl.so.2")
         return simgpu.env | {"LD_LIBRARY_PATH": f"{simgpu.folder}:{folder}"}
 

@@ -5,16 +5,19 @@ import resource
 import socket
 import sys
 
+import pytest
 from harness import (
     LIBRARY,
     MIB,
     PROGRAMS,
     Recorded,
     account,
+    assignments,
     call,
     line_of,
     memhook,
     memhook_json,
+    on_host,
     preloaded,
 )
 
@@ -65,14 +68,9 @@ def test_mpirun_ranks_that_all_say_cuda_0_merge_by_uuid(cuda_program, simgpu, tm
 
 def test_hosts_stay_apart_and_a_limit_applies_on_each(cuda_program, simgpu, tmp_path):
     log, binary = tmp_path / "log", cuda_program("check_budget.c")
-    named = (
-        "import os, socket, sys; socket.sethostname(sys.argv[1]); os.execvp('env', sys.argv[2:])"
-    )
     for rank, host in enumerate(["node-a", "node-b"]):
-        on_host = ["unshare", "--map-root-user", "--uts", sys.executable, "-c", named, host, "env"]
-        variables = [f"{name}={value}" for name, value in preloaded(log).items()]
         env = simgpu.env | {"SIMGPU_DEVICES": 2, "SLURM_JOB_ID": 77, "SLURM_PROCID": rank}
-        call([*on_host, *variables, binary, 50 * rank], env=env)
+        call([*on_host(host), *assignments(preloaded(log)), binary, 50 * rank], env=env)
 
     summary = memhook_json("summary", log, "--device", "cuda:0")
     peaks = {found["host"]: found["peak_bytes"] for found in summary["accounts"]}
@@ -80,6 +78,22 @@ def test_hosts_stay_apart_and_a_limit_applies_on_each(cuda_program, simgpu, tmp_
     assert "Times across hosts are approximate" in memhook("summary", log).stdout
     checks = memhook_json("check", log, "--max", "cuda:0=120MiB", status=1)["checks"]
     assert [(c["host"], c["passed"]) for c in checks] == [("node-a", True), ("node-b", False)]
+
+
+@pytest.mark.parametrize(
+    ("sizes_mib", "finding"),
+    [
+        ([100, 110], "2 ranks; rank 1 is 10% above the other's"),
+        ([100, 200], "2 ranks; rank 1 is the outlier"),
+        ([100, 100, 110], "3 ranks; rank 2 is the outlier"),
+        ([100, 100, 102], "3 ranks; no outlier"),
+    ],
+)
+def test_of_two_ranks_only_a_wide_gap_is_an_outlier(sizes_mib, finding, program, tmp_path):
+    for rank, size_mib in enumerate(sizes_mib):
+        env = preloaded(tmp_path) | {"SLURM_JOB_ID": 5, "RANK": rank}
+        call([program("jobs_rank.c"), size_mib * MIB], env=env)
+    assert finding in memhook("summary", tmp_path).stdout
 
 
 def test_1024_rank_logs_open_within_1024_descriptors(program, tmp_path):

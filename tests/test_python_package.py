@@ -193,6 +193,17 @@ def test_profiler_samples_the_gpu_that_grew(simgpu, tmp_path):
         assert "use_cuda=False" in failure("memhook.Profiler().start()", env=env | change)
 
 
+@pytest.mark.parametrize(
+    ("visible", "device", "used_mib"),
+    [("1", 0, 300), ("0", 0, 10), ("0", 1, 20), ("MIG-dddd", 0, 20), ("0", "MIG-dddd", 20)],
+)
+def test_profiler_numbers_mig_instances_as_cuda_does(visible, device, used_mib, program, tmp_path):
+    shutil.copy(program("nvml_with_mig.c", "-shared", "-fPIC"), tmp_path / "libnvidia-ml.so.1")
+    code = f"import memhook; p = memhook.Profiler(device={device!r}); p.start(); print(p.end()[0])"
+    env = {"LD_LIBRARY_PATH": tmp_path, "CUDA_VISIBLE_DEVICES": visible}
+    assert printed(python("-c", code, env=env)) == used_mib
+
+
 def test_profiler_without_cuda_catches_a_transient_between_samples():
     peak_mib, mean_mib, samples = printed(python(PROFILER, "host"))
     assert peak_mib == pytest.approx(200, abs=3) and mean_mib < 3 and samples == 2

@@ -12,10 +12,12 @@ from harness import (
     PROGRAMS,
     Recorded,
     account,
+    assignments,
     call,
     line_of,
     memhook,
     memhook_json,
+    on_host,
     preloaded,
 )
 from playwright.sync_api import expect, sync_playwright
@@ -282,6 +284,16 @@ def test_each_rank_and_process_can_be_chosen(cuda_program, simgpu, open_report, 
         assert sorted(table(page)) == rows_of_top(log, "--rank", rank)
     page.locator(".processes button").nth(1).click()
     assert moment(page)[0] == 101_000_000
+
+
+def test_processes_with_one_pid_on_two_hosts_keep_their_own_ranges(program, open_report, tmp_path):
+    log = tmp_path / "log"
+    for rank, host in enumerate(["node-a", "node-b"]):
+        variables = assignments(preloaded(log) | {"SLURM_JOB_ID": 7, "RANK": rank})
+        as_pid_1 = ["unshare", "--pid", "--fork", "env", *variables]
+        call([*on_host(host), *as_pid_1, program(PHASES.name)])
+    assert [process["pid"] for process in memhook_json("summary", log)["processes"]] == [1, 1]
+    expect(chart(open_report(log), "Ranges").locator(".dim")).to_have_text("of node-a process 1")
 
 
 def test_a_killed_process_and_a_cut_log_are_said_so(cuda_program, simgpu, record, open_report):

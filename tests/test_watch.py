@@ -248,7 +248,7 @@ def test_later_processes_and_gpus_join_and_are_told_apart_by_uuid(start, follow,
     assert [account(update, f"cuda:{n}", "driver")["approximate"] for n in (0, 1)] == [False, True]
     only_rank_2.until_drivers([("cuda:1", 5 * MIB, 5 * MIB)])
 
-    # A killed process is known to have lived only until its last event.
+    # Where nobody notes the kill, a process counts until its last event.
     first.do("gpu", 100 * GIB)
     first.process.kill()
     update = updates.until_drivers([("cuda:0", 3 * MIB, 3 * MIB), ("cuda:1", 5 * MIB, 15 * MIB)])
@@ -279,6 +279,40 @@ def test_it_can_wait_for_a_job_to_start(start, spawn, log):
     assert "waiting" in waiting.stderr.readline()
     start().do("gpu", MIB)
     Updates(waiting).until_drivers([("cuda:0", MIB, MIB)])
+
+
+def test_waiting_passes_over_a_run_that_has_ended(start, spawn, log):
+    earlier = start()
+    earlier.do("gpu", GIB)
+    earlier.end()
+    waiting = spawn([MEMHOOK, "watch", log, "--wait", "--json"], stderr=subprocess.PIPE)
+    assert "has ended" in waiting.stderr.readline()
+    start().do("gpu", MIB)
+    Updates(waiting).until_drivers([("cuda:0", MIB, MIB)])
+
+
+def test_alarms_are_of_the_chosen_device_and_of_failures_that_stand(start, log):
+    def alarms(device):
+        return json.loads(memhook("watch", log, "--once", "--json", "--device", device).stdout)[
+            "alarms"
+        ]
+
+    program = start()
+    program.do("gpu", MIB)
+    program.do("device", 1)
+    program.do("gpu", 20 * GIB)
+    assert [len(alarms(f"cuda:{ordinal}")) for ordinal in (0, 1)] == [0, 1]
+    program.do("gpu", 10 * GIB)
+    assert alarms("cuda:1") == []
+
+
+def test_ranks_that_start_later_in_other_subfolders_join(start, follow, log):
+    first = start(MEMHOOK_OUT=log / "rank0", RANK=0)
+    first.do("gpu", MIB)
+    updates = follow()
+    updates.until_drivers([("cuda:0", MIB, MIB)])
+    start(MEMHOOK_OUT=log / "rank1", RANK=1).do("gpu", 2 * MIB)
+    updates.until_drivers([("cuda:0", 3 * MIB, 3 * MIB)])
 
 
 def test_a_pipe_gets_plain_text(start, spawn, log):

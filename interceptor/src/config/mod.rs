@@ -49,7 +49,7 @@ impl Config {
         if sanitizer.is_some_and(|sanitizer| sanitizer.install_hooks.is_some()) {
             rival.explanation = None;
         } else if sanitizer.is_some() {
-            rival.explanation = Some("the sanitizer's allocator comes before ours and does not report every block; link its runtime as a shared library, and do not preload it".into());
+            rival.explanation = Some("its sanitizer does not report every block; those for addresses and threads do, as shared libraries that are not preloaded".into());
         }
         clock::use_vdso();
 

@@ -19,12 +19,14 @@ pub fn find() -> Option<Sanitizer> {
         let install_hooks = module.symbol(c"__sanitizer_install_malloc_and_free_hooks");
         let misses_aligned_blocks = module.symbol(c"__tsan_init").is_some();
         // Our own hooks see the blocks that it misses, but only if they come first.
-        let can_see_all = is_after_us || !misses_aligned_blocks;
+        let sees_aligned_blocks = is_after_us || !misses_aligned_blocks;
+        let checks_addresses = module.symbol(c"__asan_init").is_some();
+        // LeakSanitizer on its own reports no `realloc`, and a hook around that call would take the
+        // caller's place in its reports.
+        let misses_realloc = !checks_addresses && module.symbol(c"__lsan_do_leak_check").is_some();
         // A runtime that gcc has linked into the program exports little but its interceptors.
-        let is_sanitizer = install_hooks.is_some()
-            || module.symbol(c"__asan_init").is_some()
-            || misses_aligned_blocks;
-        let install_hooks = install_hooks.filter(|_| can_see_all);
+        let is_sanitizer = install_hooks.is_some() || checks_addresses || misses_aligned_blocks;
+        let install_hooks = install_hooks.filter(|_| sees_aligned_blocks && !misses_realloc);
         Some(is_sanitizer.then_some(Sanitizer { install_hooks, misses_aligned_blocks }))
     })?
 }
