@@ -2,7 +2,7 @@
 
 use super::status::{AccountStatus, Line, Status};
 use crate::FastMap;
-use crate::analysis::{Held, Holdings, Moment, Totals};
+use crate::analysis::{Curve, Held, Holdings, Moment, Totals};
 use crate::names::{Key, Label, Namer, Of};
 use crate::replay::{Account, Interner, Replay, Replayed, Request};
 use crate::run::{Ended, Follower, Run};
@@ -160,7 +160,7 @@ impl Tail {
         chosen.sort_by_key(|(_, account)| account.order());
         let status = |(id, account): (usize, &Account)| {
             let figures = totals.of(id);
-            Some(AccountStatus {
+            AccountStatus {
                 id,
                 label: account.label(run),
                 host: run.hosts[account.host].clone(),
@@ -172,10 +172,11 @@ impl Tail {
                 is_approximate: is_approximate[id] == Some(true),
                 allocations: figures.allocations,
                 capacity_bytes: account.gpu.and_then(|gpu| run.devices[gpu].info.capacity_bytes),
-                curve: totals.curve(id)?.clone(),
-            })
+                // An account that has only had failures has none.
+                curve: totals.curve(id).cloned().unwrap_or(Curve::new(2, 0, 0)),
+            }
         };
-        chosen.into_iter().filter_map(status).collect()
+        chosen.into_iter().map(status).collect()
     }
 
     fn label_id(&mut self, namer: &mut Namer, process: usize, origin: u32) -> u32 {
