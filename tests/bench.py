@@ -1,75 +1,17 @@
 """Measures memhook against its peers, in turns, and prints medians. `scripts/bench` runs this."""
 
 import argparse
-import json
 import os
-import shutil
-import statistics
-import subprocess
 import sys
-import sysconfig
 import tempfile
-import time
 from pathlib import Path
 
-from harness import KIB, MEMHOOK, MIB, TESTS, account, call, memhook_json, preloaded
+from bench_timing import LOG, WORKLOADS, measure, medians, recorded, simulated_gpu
+from bench_training import questions, ranks, steps
+from harness import KIB, MEMHOOK, MIB, account, call, memhook_json
 
-WORKLOADS = TESTS / "workloads"
 MEMRAY = [sys.executable, "-m", "memray", "run", "-q", "--native", "-o", "out/peer"]
 HEAPTRACK = ["heaptrack", "-o", "out/peer"]
-TIME = ["/usr/bin/time", "-f", "%M", "-o", "rss"]
-LOG = Path("out/log")
-
-
-def measure(command, variables=None, keeps_output=False):
-    """Wall and CPU seconds, peak RSS and the bytes written under out/, of one run."""
-    if not keeps_output:
-        shutil.rmtree("out", ignore_errors=True)
-        os.mkdir("out")
-    with tempfile.TemporaryFile() as printed:
-        start = time.perf_counter()
-        # A child's peak RSS starts at its parent's, so a small program must start it.
-        child = subprocess.Popen(
-            [
-                *TIME,
-                "env",
-                *(f"{name}={value}" for name, value in (variables or {}).items()),
-                *command,
-            ],
-            stdout=printed,
-            stderr=subprocess.DEVNULL,
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-        wall = time.perf_counter() - start
-        assert status == 0, command
-        printed.seek(0)
-        text = printed.read()
-    files = [path.stat() for path in Path("out").rglob("*") if path.is_file()]
-    return {
-        "wall": wall,
-        "cpu": usage.ru_utime + usage.ru_stime,
-        "rss": int(Path("rss").read_text()) * KIB,
-        "log": sum(file.st_size for file in files),
-        "printed": text,
-    }
-
-
-def medians(rounds, *contenders):
-    """Runs the contenders in turn. `relative` is to the first one's wall time in the same round,
-    since a shared machine's speed changes from one round to the next."""
-    results = [[contender() for contender in contenders] for _ in range(rounds)]
-    results = [
-        [run | {"relative": run["wall"] / runs[0]["wall"]} for run in runs] for runs in results
-    ]
-    fields = ("wall", "relative", "cpu", "rss", "log")
-    return [
-        {field: statistics.median(run[field] for run in runs) for field in fields}
-        for runs in zip(*results)
-    ]
-
-
-def recorded(command, variables=None):
-    return measure(command, (variables or {}) | preloaded(LOG.absolute()))
 
 
 def check_log():
@@ -139,16 +81,7 @@ def infer(rounds):
 
 
 def tensors(rounds):
-    call(
-        [
-            sys.executable,
-            TESTS / "simgpu/build.py",
-            "gpu",
-            "--site-packages",
-            sysconfig.get_path("purelib"),
-        ]
-    )
-    variables = json.loads(Path("gpu/env.json").read_text()) | {"MEMHOOK_HOST": "0"}
+    variables = simulated_gpu() | {"MEMHOOK_HOST": "0"}
     command = [sys.executable, WORKLOADS / "tensors.py"]
     compare(
         "tensors.py, simulated GPU",
@@ -203,7 +136,8 @@ def reading(rounds):
 
 
 def main():
-    rows = {row.__name__: row for row in (churn, objects, infer, tensors, modes, reading)}
+    known = (churn, objects, infer, tensors, modes, reading, steps, questions, ranks)
+    rows = {row.__name__: row for row in known}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"of: {', '.join(rows)}")
     parser.add_argument("--rounds", type=int, default=5)

@@ -1,12 +1,15 @@
 """Figures that are sampled from outside the program, and `doctor`."""
 
 import contextlib
+import json
 import os
+import struct
 import subprocess
 import time
+import zlib
 
 import pytest
-from harness import MEMHOOK, MIB, call, memhook, memhook_json, preloaded
+from harness import MEMHOOK, MIB, TESTS, account, call, memhook, memhook_json, preloaded
 
 
 @contextlib.contextmanager
@@ -82,6 +85,66 @@ def test_sample_joins_a_bare_preload_and_reads_tegrastats(cuda_program, shared_g
     power = memhook_json("summary", log)["hosts"][0]["sampled"]["mean_power"]
     assert (power["gpu_mw"], power["cpu_mw"], power["total_mw"]) == (700, 500, 3000)
     assert "start the program first" in memhook("sample", log, status=2).stderr
+
+
+def write_samples_of_version_1(path, notes):
+    """By docs/log-format.md."""
+
+    def checked(data):
+        return data + struct.pack("<I", zlib.crc32(data))
+
+    def frame(note):
+        payload = json.dumps(note).encode()
+        head = checked(struct.pack("<2sHI16xI", b"MH", 1, len(payload), zlib.crc32(payload)))
+        return head + payload + bytes(-len(payload) % 32)
+
+    fields = struct.pack("<Q", 0x5EA1 << 48) * 14
+    path.write_bytes(checked(b"MEMHOOK\0\1\0\0\0") + fields + b"".join(map(frame, notes)))
+
+
+@pytest.mark.parametrize(("rss_mib", "is_for_memory"), [(990, True), (100, False)])
+def test_a_kill_is_put_down_to_memory_only_near_the_limit(record, program, rss_mib, is_for_memory):
+    run = record(program(TESTS / "hosts/end_sigkill.c"), status=-9)
+    (log,) = run.log.iterdir()
+    contents = log.read_bytes()
+    info = json.loads(contents[160:][: struct.unpack_from("<I", contents, 132)[0]])
+    reading = {"pid": info["pid"], "rss_bytes": rss_mib * MIB, "cgroup_limit_bytes": 1000 * MIB}
+    notes = [
+        {"note": "sampler", "host": info["host"], "boot_id": info["boot_id"], "interval_ms": 100},
+        {"note": "sample", "monotonic_ns": info["start_monotonic_ns"], "processes": [reading]},
+    ]
+    write_samples_of_version_1(run.log / "old.samples", notes)
+    summary = run.summary()
+    assert summary["hosts"][0]["sampled"]["rss_peak_bytes"] == rss_mib * MIB
+    killed = {"process": 0, "rss_peak_bytes": 990 * MIB, "cgroup_limit_bytes": 1000 * MIB}
+    assert summary["killed_for_memory"] == (killed if is_for_memory else None)
+
+
+def test_only_a_host_peak_of_several_processes_is_approximate(record):
+    summary = record("sh", "-c", "ls; ls").summary()
+    assert account(summary, "cpu", "heap")["approximate"]
+    assert not any(found["approximate"] for it in summary["processes"] for found in it["accounts"])
+    assert not record("ls").account("cpu", "heap")["approximate"]
+
+
+def test_a_pack_of_a_running_job_has_its_samples(cuda_program, shared_gpu, tmp_path):
+    log, pack = tmp_path / "log", tmp_path / "pack.memhook"
+    command = [
+        MEMHOOK,
+        "run",
+        "-q",
+        "--sample-ms",
+        10,
+        "-o",
+        log,
+        "--",
+        cuda_program("hold_gpu.c"),
+        64,
+    ]
+    with holding(command, shared_gpu):
+        wait_for_samples(log)
+        memhook("pack", log, "-o", pack)
+    assert memhook_json("summary", pack)["gpus"][0]["sampled"]["most_used_bytes"] == 364 * MIB
 
 
 def test_doctor_checks_each_kind_of_call(simgpu):

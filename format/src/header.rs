@@ -12,7 +12,7 @@ use crate::{u32_at, u64_at};
 pub const FILE_EXTENSION: &str = "memhook";
 /// Of a sampler's file, which has the same layout.
 pub const SAMPLES_EXTENSION: &str = "samples";
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// Frames follow from here.
 pub const HEADER_BYTES: usize = 128;
 const MAGIC: &[u8; 8] = b"MEMHOOK\0";

@@ -9,6 +9,7 @@ pub mod journal;
 pub mod note;
 mod number;
 pub mod record;
+pub mod samples;
 pub mod settings;
 pub mod stamp;
 pub mod text;

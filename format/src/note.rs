@@ -24,6 +24,7 @@ pub enum Note {
     },
     /// The first frame of a sampler's file.
     Sampler(SamplerInfo),
+    /// Only in version 1. Later ones keep samples in chunks.
     Sample(Sample),
     /// The first frame of a pack. Each member is a whole file; they follow the committed frames.
     Pack {
@@ -91,7 +92,7 @@ pub struct SamplerInfo {
 }
 
 /// What could be seen from outside at one moment. `None` is unknown.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Sample {
     pub monotonic_ns: u64,
@@ -100,7 +101,7 @@ pub struct Sample {
     pub rails: Option<PowerRails>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ProcessSample {
     pub pid: u32,
@@ -111,7 +112,7 @@ pub struct ProcessSample {
     pub cgroup_limit_bytes: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct GpuSample {
     pub uuid: String,

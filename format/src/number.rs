@@ -28,23 +28,39 @@ pub fn put(buffer: &mut [u8], at: usize, value: u64) -> usize {
 /// Reads the number at `*at` and moves past it; `None` if the buffer ends inside it.
 #[inline(always)]
 pub fn take(buffer: &[u8], at: &mut usize) -> Option<u64> {
-    match buffer.get(*at..*at + 8).and_then(|bytes| bytes.try_into().ok()).map(u64::from_le_bytes) {
-        Some(word) if word as u8 != 0 => {
-            let length = word.trailing_zeros() + 1;
-            *at += length as usize;
-            Some(word << (64 - 8 * length) >> (64 - 7 * length))
-        }
-        _ => take_slowly(buffer, at),
-    }
+    let number;
+    (number, *at) = match take_short(buffer, *at) {
+        None => take_slowly(buffer, *at)?,
+        Some(found) => found,
+    };
+    Some(number)
 }
 
+/// A number of up to 56 bits and where it ends, if the buffer has 8 bytes from `at`.
+#[inline(always)]
+pub fn take_short(buffer: &[u8], at: usize) -> Option<(u64, usize)> {
+    const MASKS: [u64; 8] = [
+        (1 << 7) - 1,
+        (1 << 14) - 1,
+        (1 << 21) - 1,
+        (1 << 28) - 1,
+        (1 << 35) - 1,
+        (1 << 42) - 1,
+        (1 << 49) - 1,
+        (1 << 56) - 1,
+    ];
+    let word = u64::from_le_bytes(*buffer.get(at..)?.first_chunk()?);
+    let extra_bytes = std::num::NonZero::new(word as u8)?.trailing_zeros() as usize;
+    Some((word >> 1 >> extra_bytes & MASKS[extra_bytes], at + 1 + extra_bytes))
+}
+
+/// With where it ends.
 #[cold]
-fn take_slowly(buffer: &[u8], at: &mut usize) -> Option<u64> {
-    let length = buffer.get(*at)?.trailing_zeros() as usize + 1;
+fn take_slowly(buffer: &[u8], at: usize) -> Option<(u64, usize)> {
+    let length = buffer.get(at)?.trailing_zeros() as usize + 1;
     let mut padded = [0; 16];
-    padded[..length].copy_from_slice(buffer.get(*at..*at + length)?);
-    *at += length;
-    Some((u128::from_le_bytes(padded) >> length.min(8)) as u64)
+    padded[..length].copy_from_slice(buffer.get(at..at + length)?);
+    Some(((u128::from_le_bytes(padded) >> length.min(8)) as u64, at + length))
 }
 
 /// Keeps small steps small, whichever their sign.

@@ -3,6 +3,8 @@
 //! Kinds and fields are only ever added. A reader skips kinds and trailing fields that it does not
 //! know, and reads missing ones as zero or empty.
 
+use serde::{Deserialize, Serialize};
+
 /// Longer text is cut, so that any record fits an empty chunk.
 pub const MAX_TEXT_BYTES: usize = 4096;
 
@@ -152,6 +154,8 @@ records! {
     /// An allocation soon after a failure, in a layer that is no longer recorded. It only shows
     /// whether the thread recovered.
     42 Granted { layer: u64, place: u64, bytes: u64 }
+    /// The lane's Python functions are counted from 1 again. The Python path stays.
+    43 ForgetCodes {}
 }
 
 pub mod failure_flags {
@@ -172,6 +176,7 @@ macro_rules! coded {
     ($(#[$doc:meta])* $name:ident { $($(#[$item:meta])* $code:literal $variant:ident $label:literal)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
         pub enum $name { $($(#[$item])* $variant = $code),* }
 
         impl $name {
@@ -258,7 +263,7 @@ impl CudaMemory {
 }
 
 /// Where memory lies. GPUs have the process's own ordinals.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Place {
     Gpu(u16),
     Host,

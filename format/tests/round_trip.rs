@@ -1,10 +1,12 @@
 //! Whatever is encoded decodes to the same, and whatever is damaged is noticed.
 
-use memhook_format::chunk::{ChunkId, Decoder, Encoder};
+use memhook_format::chunk::{ChunkId, Decoder, Encoder, HeapRecords, Malformed};
 use memhook_format::frame::{FrameHeader, FrameKind};
 use memhook_format::header::{Field, Header};
 use memhook_format::journal::{self, Slot};
+use memhook_format::note::{GpuSample, PowerRails, ProcessSample, Sample};
 use memhook_format::record::Record;
+use memhook_format::samples::{SampleDecoder, SampleEncoder};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -18,7 +20,7 @@ fn number() -> impl Strategy<Value = u64> {
 }
 
 fn records() -> impl Strategy<Value = Vec<Stamped>> {
-    let record = (0..9, [number(), number(), number()], vec(any::<u8>(), 0..40)).prop_map(
+    let record = (0..13, [number(), number(), number()], vec(any::<u8>(), 0..40)).prop_map(
         |(kind, [a, b, c], text)| match kind {
             0 => Record::HeapFree { address: a },
             1 => Record::HeapFree { address: a << 3 },
@@ -28,6 +30,15 @@ fn records() -> impl Strategy<Value = Vec<Stamped>> {
             5 => Record::ForgetStacks {},
             6 => Record::NativeFrame { dropped: a, address: b, is_innermost: c % 3 },
             7 => Record::PythonFrame { dropped: a, code: b, line: c, is_entry: c % 3 },
+            8 => Record::Time { elapsed_ns: a },
+            9 => Record::TensorAlloc { layer: c % 10, place: b, address: a, bytes: b, stack: c },
+            10 => Record::TensorFree { layer: c % 10, place: b, address: a },
+            11 => Record::TensorTotals {
+                layer: c % 10,
+                place: c,
+                allocated_bytes: a,
+                reserved_bytes: b,
+            },
             _ => Record::Unmap { address: a, bytes: b },
         },
     );
@@ -59,6 +70,74 @@ fn decode(chunk: &[u8]) -> Option<Vec<Stamped>> {
     Some(records)
 }
 
+/// Gives each record the stamp of the one before.
+struct Following(Vec<Stamped>);
+
+impl Following {
+    fn add(&mut self, record: Record<Vec<u8>>) -> Result<(), Malformed> {
+        self.0.push((self.0.last().unwrap().0, record));
+        Ok(())
+    }
+}
+
+impl HeapRecords for Following {
+    fn free(&mut self, address: u64) {
+        self.add(Record::HeapFree { address }).unwrap();
+    }
+
+    fn allocate(
+        &mut self,
+        address: u64,
+        bytes: u64,
+        api: u64,
+        stack: u64,
+    ) -> Result<(), Malformed> {
+        self.add(Record::HeapAlloc { address, bytes, api, stack })
+    }
+
+    fn native_frame(
+        &mut self,
+        dropped: u64,
+        address: u64,
+        is_innermost: bool,
+    ) -> Result<(), Malformed> {
+        self.add(Record::NativeFrame { dropped, address, is_innermost: is_innermost.into() })
+    }
+}
+
+fn sample() -> impl Strategy<Value = Sample> {
+    let figure =
+        || proptest::option::of((number(), 0..30u32).prop_map(|(bits, shift)| bits << shift));
+    let gpu = (
+        ".{0,20}",
+        any::<bool>(),
+        [figure(), figure(), figure()],
+        vec((any::<u32>(), number()), 0..3),
+    )
+        .prop_map(|(uuid, is_mig_instance, [used_bytes, free_bytes, power_mw], processes)| {
+            GpuSample { uuid, is_mig_instance, used_bytes, free_bytes, power_mw, processes }
+        });
+    let process = (any::<u32>(), [(); 5].map(|()| figure())).prop_map(
+        |(pid, [rss_bytes, anonymous_bytes, file_bytes, shared_bytes, cgroup_limit_bytes])| {
+            ProcessSample {
+                pid,
+                rss_bytes,
+                anonymous_bytes,
+                file_bytes,
+                shared_bytes,
+                cgroup_limit_bytes,
+            }
+        },
+    );
+    let rails =
+        [(); 4].map(|()| figure()).prop_map(|[gpu_mw, cpu_mw, cpu_and_gpu_mw, total_mw]| {
+            PowerRails { gpu_mw, cpu_mw, cpu_and_gpu_mw, total_mw }
+        });
+    (number(), vec(process, 0..4), vec(gpu, 0..3), proptest::option::of(rails)).prop_map(
+        |(monotonic_ns, processes, gpus, rails)| Sample { monotonic_ns, processes, gpus, rails },
+    )
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 1000, ..Default::default()
@@ -70,6 +149,26 @@ proptest! {
         let Slot::Holds(id, chunk) = Slot::parse(&slot) else { panic!("the slot was refused") };
         prop_assert_eq!(id, ID);
         prop_assert_eq!(&decode(chunk).unwrap()[..], &records[..fitted]);
+    }
+
+    #[test]
+    fn the_fast_way_through_heap_records_reads_the_same(records in records()) {
+        let (slot, _) = slot_with(&records, 10_000);
+        let Slot::Holds(_, chunk) = Slot::parse(&slot) else { panic!("the slot was refused") };
+        let (mut decoder, mut read) = (Decoder::default(), Following(Vec::new()));
+        while let Some(stamp) = decoder.next_stamp(chunk).unwrap() {
+            read.0.push((stamp, decoder.record(chunk).unwrap()));
+            decoder.read_heap_records(chunk, &mut read).unwrap();
+        }
+        prop_assert_eq!(read.0, records);
+    }
+
+    #[test]
+    fn samples_survive_a_chunk(samples in vec(sample(), 0..6)) {
+        let (mut encoder, mut decoder) = (SampleEncoder::new(ID), SampleDecoder::default());
+        samples.iter().for_each(|sample| encoder.append(sample));
+        let decoded: Result<Vec<_>, _> = std::iter::from_fn(|| decoder.next(encoder.chunk())).collect();
+        prop_assert_eq!(decoded, Ok(samples));
     }
 
     #[test]

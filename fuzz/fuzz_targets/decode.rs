@@ -3,9 +3,9 @@
 #![no_main]
 
 #[allow(dead_code, reason = "the tests use more of it")]
-#[path = "../../reader/tests/common/mod.rs"]
+#[path = "../../engine/tests/common/mod.rs"]
 mod common;
-#[path = "../../reader/tests/common/forged.rs"]
+#[path = "../../engine/tests/common/forged.rs"]
 mod forged;
 
 use forged::with_chunk;

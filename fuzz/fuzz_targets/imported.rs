@@ -1,10 +1,10 @@
 //! What the targets for other tools' traces share.
 
 #[allow(dead_code, reason = "the tests use more of it")]
-#[path = "../../reader/tests/common/mod.rs"]
+#[path = "../../engine/tests/common/mod.rs"]
 mod common;
 
-use memhook_reader::testing::Run;
+use memhook_engine::run::Run;
 
 /// The file is refused, or gives consistent figures.
 pub fn check(bytes: &[u8]) {

@@ -11,12 +11,8 @@ from typing import Any
 
 from ._binary import AnyPath, MemhookError, run
 
-# Above this many changes, a timeline shows by default only those from a share of the peak.
-_MAX_WHOLE_TIMELINE_ROWS = 100_000
-_SHARES_OF_PEAK = 1000
 
-
-def _ask(command: str, subject: AnyPath | None, warn: bool = False, **options: object) -> Any:
+def _ask(command: str, subject: AnyPath | None, **options: object) -> Any:
     given = {
         name.replace("_", "-"): value
         for name, value in options.items()
@@ -24,7 +20,7 @@ def _ask(command: str, subject: AnyPath | None, warn: bool = False, **options: o
     }
     flags = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
     subjects = [] if subject is None else ["--", os.fspath(subject)]
-    return json.loads(run(command, "--json", *flags, *subjects, warn=warn))
+    return json.loads(run(*command.split(), *flags, *subjects, warn=True))
 
 
 def load(
@@ -37,22 +33,14 @@ def load(
     min_bytes: int | None = None,
 ) -> dict[str, Any]:
     """The `summary`, `top` and `timeline` of a log, each as its command prints it with `--json`."""
-    summary = _ask("summary", path, warn=True, device=device, layer=layer)
-    if not summary["accounts"]:
-        return {"summary": summary, "top": None, "timeline": None}
-    top = _ask("top", path, device=device, layer=layer, by=by, at=at, limit=0)
-    device, layer = top["device"], top["layer"]
-    if min_bytes is None:
-        shown = [it for it in summary["accounts"] if (it["device"], it["layer"]) == (device, layer)]
-        is_long = any(it["allocations"] + it["frees"] > _MAX_WHOLE_TIMELINE_ROWS for it in shown)
-        min_bytes = max(it["peak_bytes"] for it in shown) // _SHARES_OF_PEAK if is_long else 0
-    timeline = _ask("timeline", path, device=device, layer=layer, min_bytes=min_bytes)
-    return {"summary": summary, "top": top, "timeline": {**timeline, "min_bytes": min_bytes}}
+    found = _ask("probe load", path, device=device, layer=layer, by=by, at=at, min_bytes=min_bytes)
+    timeline = {**found["timeline"], "min_bytes": found["min_bytes"]} if "top" in found else None
+    return {"summary": found["summary"], "top": found.get("top"), "timeline": timeline}
 
 
 def profile_model(model_name: AnyPath, **options: object) -> dict[str, Any]:
     """Sizes a model and saves it in `data/model.json`. Options are those of `memhook model`."""
-    return dict(_ask("model", model_name, warn=True, **{"save": True, **options}))
+    return dict(_ask("model --json", model_name, **{"save": True, **options}))
 
 
 def _devices(run_metadata: Any) -> dict[str, Any]:

@@ -17,5 +17,6 @@ struct Note {
 static IS_READER: Note = Note { name_bytes: 8, value_bytes: 0, kind: 1, name: *READER_NOTE_NAME };
 
 fn main() -> std::process::ExitCode {
+    memhook_reader::give_back_large_blocks();
     memhook_reader::main()
 }

@@ -50,12 +50,12 @@ impl<'a> Failure<'a> {
             let is_after_loss = !lane.recorder.accepts(scope_of(self.layer));
             let flags = u64::from(self.is_optional) * failure_flags::OPTIONAL
                 + u64::from(is_after_loss) * failure_flags::AFTER_LOSS;
-            let (moment, api) = (lane.now(Timing::Exact), self.api.as_bytes());
+            let (stamp, api) = (lane.now(Timing::Exact), self.api.as_bytes());
             if let Some([allocated_bytes, reserved_bytes]) = self.totals {
                 let totals = Record::TensorTotals { layer, place, allocated_bytes, reserved_bytes };
-                lane.write_at(moment, &totals);
+                lane.write_at(stamp, &totals);
             }
-            lane.write_at(moment, &Record::Failure { layer, place, bytes, stack, api, flags });
+            lane.write_at(stamp, &Record::Failure { layer, place, bytes, stack, api, flags });
         });
         thread::state()
             .allocations_to_watch

@@ -26,6 +26,8 @@ pub fn slot_bytes() -> usize {
 /// The side of a slot that any thread may look at.
 pub struct SlotPages {
     pages: Mapping,
+    /// Of its frame in `pages`, which it runs to the end of.
+    offset: usize,
     /// The published word of the last copy.
     copied_word: AtomicU64,
     copier_count: AtomicU32,
@@ -36,10 +38,10 @@ impl SlotPages {
     /// blocked.
     pub fn unsaved_copy(&self) -> Option<Vec<u8>> {
         self.copier_count.fetch_add(1, SeqCst);
-        let published = self.pages.word(PUBLISHED).load(SeqCst);
+        let published = self.word(PUBLISHED).load(SeqCst);
         let is_new = published != 0 && self.copied_word.swap(published, Relaxed) != published;
         let copy = is_new.then(|| {
-            let (mut head, id) = ([0; journal::CHUNK_OFFSET], self.pages.word(ID).load(Relaxed));
+            let (mut head, id) = ([0; journal::CHUNK_OFFSET], self.word(ID).load(Relaxed));
             head[journal::PUBLISHED_OFFSET..][..8].copy_from_slice(&published.to_le_bytes());
             head[journal::ID_OFFSET..][..8].copy_from_slice(&id.to_le_bytes());
             // SAFETY: published bytes change only after `clear`, which waits for us.
@@ -49,14 +51,22 @@ impl SlotPages {
         copy
     }
 
-    fn capacity_bytes(&self) -> usize {
-        self.pages.range().len().saturating_sub(CHUNK)
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        self.pages.word(self.offset + offset)
+    }
+
+    fn chunk_address(&self) -> usize {
+        self.pages.range().start + self.offset + CHUNK
+    }
+
+    pub fn capacity_bytes(&self) -> usize {
+        self.pages.range().end.saturating_sub(self.chunk_address())
     }
 
     /// # Safety
     /// Nothing may write to the chunk's first `length` bytes while the result lives.
     unsafe fn first_bytes(&self, length: usize) -> &[u8] {
-        let start = (self.pages.range().start + CHUNK) as *const u8;
+        let start = self.chunk_address() as *const u8;
         // SAFETY: inside pages that are never unmapped; the rest is the caller's promise.
         unsafe { std::slice::from_raw_parts(start, length.min(self.capacity_bytes())) }
     }
@@ -78,16 +88,21 @@ pub struct Slot {
 }
 
 impl Slot {
-    pub fn new(pages: Mapping) -> Self {
+    pub fn new(pages: Mapping, offset: usize) -> Self {
         let (copied_word, copier_count) = Default::default();
-        let shared = &*Box::leak(Box::new(SlotPages { pages, copied_word, copier_count }));
+        let shared = &*Box::leak(Box::new(SlotPages { pages, offset, copied_word, copier_count }));
         Self {
             shared,
-            published: shared.pages.word(PUBLISHED),
-            chunk_address: shared.pages.range().start + CHUNK,
+            published: shared.word(PUBLISHED),
+            chunk_address: shared.chunk_address(),
             capacity_bytes: shared.capacity_bytes(),
             length_bytes: 0,
         }
+    }
+
+    /// Not every record fits a small one.
+    pub fn is_small(&self) -> bool {
+        self.shared.capacity_bytes() + CHUNK < slot_bytes()
     }
 
     /// Empties the slot. Its old chunk must be in a frame by now.
@@ -99,7 +114,7 @@ impl Slot {
 
     pub fn begin(&mut self, id: ChunkId) {
         self.clear();
-        self.shared.pages.word(ID).store(id.to_word(), Release);
+        self.shared.word(ID).store(id.to_word(), Release);
     }
 
     /// Keeps the chunk as it is, until the slot is cleared.
@@ -108,7 +123,7 @@ impl Slot {
     }
 
     pub fn id(&self) -> ChunkId {
-        ChunkId::from_word(self.shared.pages.word(ID).load(Relaxed))
+        ChunkId::from_word(self.shared.word(ID).load(Relaxed))
     }
 
     /// What follows the published bytes.

@@ -145,6 +145,28 @@ impl LiveStack {
         // SAFETY: seen to be readable, and in a stack that lives as long as this thread.
         self.contains(address).then(|| unsafe { memory::read(address) })
     }
+
+    #[inline(always)]
+    pub fn above(self, address: usize) -> Words {
+        let count = self.limit_bytes.saturating_sub(address.wrapping_sub(self.start)) / 8;
+        Words { start: address, count, on_this_thread: PhantomData }
+    }
+}
+
+/// The words of a `LiveStack` from some address up.
+#[derive(Clone, Copy)]
+pub struct Words {
+    start: usize,
+    count: usize,
+    on_this_thread: PhantomData<*const u8>,
+}
+
+impl Words {
+    #[inline(always)]
+    pub fn get(self, index: usize) -> Option<usize> {
+        // SAFETY: inside the live stack.
+        (index < self.count).then(|| unsafe { memory::read(self.start + 8 * index) })
+    }
 }
 
 /// Reads whichever stack the thread is running on, for one event.

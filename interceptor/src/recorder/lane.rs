@@ -4,7 +4,7 @@ use super::{Recorder, Scope, parcel};
 use crate::raw::journal::Slot;
 use crate::raw::private_stack::PrivateStack;
 use crate::raw::{clock, process, thread};
-use memhook_format::chunk::{ChunkId, Encoder};
+use memhook_format::chunk::{self, ChunkId, Encoder};
 use memhook_format::header::LossCause;
 use memhook_format::record::Record;
 use memhook_format::stamp;
@@ -16,12 +16,14 @@ pub const LARGE_BYTES: usize = 64 << 10;
 /// A chunk with this many interruptions by other threads, filled this fast, means contention.
 const CONTENDED_GAPS: u32 = 1000;
 const CONTENDED_CHUNK_NS: u64 = 10_000_000;
-/// A clock stamp shifted by this changes about every 4 ms, as the coarse clock does.
+/// After so many chunks, a lane's small first slot gives way to one of full size.
+const MAX_SMALL_CHUNKS: u32 = 8;
+/// A clock stamp shifted by this changes about every 4 ms, as `clock::tick` does.
 const TICK_SHIFT: u32 = 19;
 
 /// An event's place in the order. The lane must take no later one before this is used.
 #[derive(Clone, Copy)]
-pub struct Moment(u64);
+pub struct Stamp(u64);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Timing {
@@ -42,12 +44,12 @@ pub struct Lane {
     pub private_stack: &'static PrivateStack,
     slot: Slot,
     encoder: Encoder,
-    /// Of the last record, or of the last moment taken.
+    /// Of the last record, or of the last one taken.
     stamp: u64,
     tick: u64,
     gaps_in_chunk: u32,
     chunk_start_ns: u64,
-    chunks_to_skip: u32,
+    backoff: parcel::Backoff,
     thread_name: [u8; 16],
     /// The log refused a chunk, which stays in the slot.
     is_stuck: bool,
@@ -70,7 +72,7 @@ impl Lane {
             tick: 0,
             gaps_in_chunk: 0,
             chunk_start_ns: 0,
-            chunks_to_skip: 0,
+            backoff: parcel::Backoff::default(),
             thread_name: [0; 16],
             is_stuck: false,
         }
@@ -107,7 +109,18 @@ impl Lane {
 
     /// Takes a stamp: before the real call for a free, and after it for an allocation.
     #[inline(always)]
-    pub fn now(&mut self, timing: Timing) -> Moment {
+    pub fn now(&mut self, timing: Timing) -> Stamp {
+        if timing == Timing::Rough
+            && self.recorder.stamps.is_current(self.stamp)
+            && clock::tick() == self.tick
+        {
+            return Stamp(self.stamp);
+        }
+        self.take_stamp(timing)
+    }
+
+    #[inline(never)]
+    fn take_stamp(&mut self, timing: Timing) -> Stamp {
         let stamp = self.recorder.stamps.next(self.stamp);
         self.gaps_in_chunk += u32::from(stamp != self.stamp);
         self.stamp = stamp;
@@ -116,18 +129,22 @@ impl Lane {
         if tick != self.tick || (is_counted && timing == Timing::Exact) {
             self.note_time(tick);
         }
-        Moment(stamp)
+        Stamp(stamp)
     }
 
-    #[cold]
+    #[inline(always)]
     fn note_time(&mut self, tick: u64) {
         let elapsed_ns = self.recorder.stamps.elapsed_ns();
         if stamp::elapsed_ns(self.stamp).is_none() {
             self.define(&Record::Time { elapsed_ns });
         }
-        if std::mem::replace(&mut self.tick, tick) == tick {
-            return;
+        if std::mem::replace(&mut self.tick, tick) != tick {
+            self.do_periodic_work(elapsed_ns);
         }
+    }
+
+    #[cold]
+    fn do_periodic_work(&mut self, elapsed_ns: u64) {
         // A thread can also be named by `prctl` or through /proc, which no hook sees.
         let name = process::thread_name();
         if std::mem::replace(&mut self.thread_name, name) != name {
@@ -140,9 +157,9 @@ impl Lane {
     }
 
     #[inline(always)]
-    pub fn write_at(&mut self, moment: Moment, record: &Event) {
-        if self.encoder.append_in(self.slot.room(), moment.0, record).is_err() {
-            return self.write_to_next_chunk(moment, record.clone());
+    pub fn write_at(&mut self, stamp: Stamp, record: &Event) {
+        if self.encoder.append_in(self.slot.room(), stamp.0, record).is_err() {
+            return self.write_to_next_chunk(stamp, record.clone());
         }
         self.slot.publish(self.encoder.published_word());
     }
@@ -150,33 +167,42 @@ impl Lane {
     /// Writes an event that happens now.
     #[inline(always)]
     pub fn write(&mut self, timing: Timing, record: &Event) {
-        let moment = self.now(timing);
-        self.write_at(moment, record);
+        let stamp = self.now(timing);
+        self.write_at(stamp, record);
     }
 
     /// Writes a record that needs no stamp of its own.
     #[inline(always)]
     pub fn define(&mut self, record: &Event) {
-        self.write_at(Moment(self.stamp), record);
+        self.write_at(Stamp(self.stamp), record);
     }
 
     #[cold]
-    fn write_to_next_chunk(&mut self, moment: Moment, record: Event) {
+    fn write_to_next_chunk(&mut self, stamp: Stamp, record: Event) {
         let recorder = self.recorder;
         let now_ns = recorder.stamps.elapsed_ns();
         let chunk_ns = now_ns.saturating_sub(std::mem::replace(&mut self.chunk_start_ns, now_ns));
         let gaps = std::mem::take(&mut self.gaps_in_chunk);
-        if stamp::elapsed_ns(moment.0).is_none()
+        if stamp::elapsed_ns(stamp.0).is_none()
             && gaps >= CONTENDED_GAPS
             && chunk_ns <= CONTENDED_CHUNK_NS
         {
             recorder.stamps.relieve_contention();
         }
         let ship = |lane: &mut Self| {
-            recorder.courier.ship(&recorder.log, &mut lane.slot, &mut lane.chunks_to_skip)
+            if !lane.slot.is_small() {
+                return recorder.courier.ship(&recorder.log, &mut lane.slot, &mut lane.backoff);
+            }
+            let is_outgrown = lane.slot.id().sequence >= MAX_SMALL_CHUNKS
+                || chunk::room_needed(&record) > lane.slot.shared.capacity_bytes();
+            parcel::write_chunk(&recorder.log, &mut lane.slot, None)?;
+            if is_outgrown {
+                lane.slot = recorder.log.new_slot()?;
+            }
+            Ok(())
         };
         if self.start_next_chunk(ship)
-            && self.encoder.append_in(self.slot.room(), moment.0, &record).is_ok()
+            && self.encoder.append_in(self.slot.room(), stamp.0, &record).is_ok()
         {
             self.slot.publish(self.encoder.published_word());
         }

@@ -49,7 +49,7 @@ fn claim(recorder: &'static Recorder) -> Option<Entered> {
     let _blocked = signals::Blocked::new();
     let make = || {
         let stack = &*Box::leak(Box::new(PrivateStack::new().map_err(|_| LossCause::NoMemory)?));
-        stack.run(|| Ok(Lane::new(recorder, recorder.log.new_slot()?, stack).into()))
+        stack.run(|| Ok(Lane::new(recorder, recorder.log.first_slot()?, stack).into()))
     };
     let claimed = match recorder.lanes.borrowed_count() {
         ..MAX_NESTING => recorder.lanes.claim(make),

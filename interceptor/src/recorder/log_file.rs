@@ -21,6 +21,9 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 const BUFFERED_SAVE_INTERVAL_NS: u64 = 1_000_000_000;
+/// The first slot ends here, unless a long command line leaves it less than `MIN_SLOT_BYTES`.
+const SHORT_LOG_BYTES: u64 = 8 << 10;
+const MIN_SLOT_BYTES: u64 = 2 << 10;
 
 /// Which events to give up first.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -101,21 +104,17 @@ impl LogFile {
     }
 
     pub fn append(&self, frame: &FrameHeader, payload: &[u8]) -> Result<(), LossCause> {
-        self.append_aligned(frame, payload, FRAME_HEADER_BYTES as u64).map(drop)
+        self.place(frame, payload).map(drop)
     }
 
     /// Gives the file and the frame's offset.
-    fn append_aligned(
-        &self,
-        frame: &FrameHeader,
-        payload: &[u8],
-        alignment: u64,
-    ) -> Result<(Checked, u64), LossCause> {
+    fn place(&self, frame: &FrameHeader, payload: &[u8]) -> Result<(Checked, u64), LossCause> {
         if self.is_inherited.load(Relaxed) {
             return Err(LossCause::Unreachable);
         }
         let open = self.descriptor.checked()?;
-        let offset = self.claim_bytes(frame.span_bytes(), alignment);
+        // The bytes are claimed even beyond a limit: once one frame is refused, all later ones must be.
+        let offset = self.reserved_bytes.fetch_add(frame.span_bytes(), Relaxed);
         let frame_end = offset + (FRAME_HEADER_BYTES + payload.len()) as u64;
         match self.limits.room(open.file, frame.span_bytes(), frame_end) {
             Room::Exhausted(cause) => return Err(cause),
@@ -128,26 +127,35 @@ impl LogFile {
         Ok((open, offset))
     }
 
-    /// Gives their offset, even beyond a limit: once one frame is refused, all later ones must be.
-    fn claim_bytes(&self, bytes: u64, alignment: u64) -> u64 {
-        let claim = |end: u64| Some(end.next_multiple_of(alignment) + bytes);
-        let (Ok(end) | Err(end)) = self.reserved_bytes.fetch_update(Relaxed, Relaxed, claim);
-        end.next_multiple_of(alignment)
+    /// For a new lane. A build starts thousands of processes that write next to nothing.
+    pub fn first_slot(&self) -> Result<Slot, LossCause> {
+        let left_bytes = SHORT_LOG_BYTES.saturating_sub(self.reserved_bytes.load(Relaxed));
+        let bytes = if left_bytes >= MIN_SLOT_BYTES { left_bytes } else { 2 * MIN_SLOT_BYTES };
+        if self.header.is_mapped { self.slot_of(bytes as usize) } else { self.new_slot() }
     }
 
     pub fn new_slot(&self) -> Result<Slot, LossCause> {
-        let (page_bytes, slot_bytes) = (memory::page_bytes() as u64, journal::slot_bytes());
+        self.slot_of(journal::slot_bytes())
+    }
+
+    fn slot_of(&self, slot_bytes: usize) -> Result<Slot, LossCause> {
         let mut pages = Mapping::anonymous(slot_bytes).map_err(|_| LossCause::NoMemory)?;
+        let mut offset_in_page = 0;
         if self.header.is_mapped {
             // Writing zeros claims the blocks now. A store into a hole of a full disk is a SIGBUS.
             let zeros = &pages.bytes_mut()[FRAME_HEADER_BYTES..];
-            let placed = self.append_aligned(&FrameHeader::journal(zeros.len()), zeros, page_bytes);
+            let placed = self.place(&FrameHeader::journal(zeros.len()), zeros);
             pages.unmap();
             let (open, offset) = placed?;
-            pages =
-                Mapping::of_file(open.file, offset, slot_bytes).map_err(|_| LossCause::NoMemory)?;
+            offset_in_page = offset as usize % memory::page_bytes();
+            pages = Mapping::of_file(
+                open.file,
+                offset - offset_in_page as u64,
+                offset_in_page + slot_bytes,
+            )
+            .map_err(|_| LossCause::NoMemory)?;
         }
-        let slot = Slot::new(pages);
+        let slot = Slot::new(pages, offset_in_page);
         self.slots.add(slot.shared);
         Ok(slot)
     }
@@ -155,7 +163,7 @@ impl LogFile {
     /// Adds an empty journal frame in the room that the limits have kept, and gives its offset.
     pub fn add_reserve_frame(&self) -> Option<u64> {
         let mut zeros = Mapping::anonymous(journal::slot_bytes() - FRAME_HEADER_BYTES).ok()?;
-        let next = self.claim_bytes(journal::slot_bytes() as u64, FRAME_HEADER_BYTES as u64);
+        let next = self.reserved_bytes.fetch_add(journal::slot_bytes() as u64, Relaxed);
         // The program may have lowered its limit to below what is written.
         let offset = (self.limits.reserve_offset().map(|kept| kept.min(next)))
             .filter(|&offset| offset >= self.header.get(Field::CommittedBytes));

@@ -12,8 +12,27 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 const MAX_PARCELS: usize = 8;
-/// After a chunk that hardly shrank, so many of the lane's next ones are not even tried.
-const CHUNKS_TO_SKIP: u32 = 31;
+const MAX_CHUNKS_TO_SKIP: u32 = 31;
+
+/// A chunk that does not shrink to half is also the slowest kind to compress. While a lane makes such
+/// chunks, ever fewer of them are tried.
+#[derive(Default)]
+pub struct Backoff {
+    chunks_to_skip: u32,
+    next_to_skip: u32,
+}
+
+impl Backoff {
+    fn skips(&mut self) -> bool {
+        self.chunks_to_skip.checked_sub(1).map(|fewer| self.chunks_to_skip = fewer).is_some()
+    }
+
+    fn note(&mut self, has_paid: bool) {
+        self.chunks_to_skip = if has_paid { 0 } else { self.next_to_skip };
+        self.next_to_skip =
+            if has_paid { 0 } else { (self.next_to_skip + 1).min(MAX_CHUNKS_TO_SKIP) };
+    }
+}
 
 /// A spare slot, and the means to compress the chunk that it is swapped for.
 struct Parcel {
@@ -41,23 +60,16 @@ impl Courier {
         &self,
         log: &LogFile,
         slot: &mut Slot,
-        chunks_to_skip: &mut u32,
+        backoff: &mut Backoff,
     ) -> Result<(), LossCause> {
-        let spare = match chunks_to_skip.checked_sub(1) {
-            Some(fewer) => {
-                *chunks_to_skip = fewer;
-                None
-            }
-            None => self.channel.empty.try_recv().or_else(|| self.new_parcel(log)),
-        };
+        let spare = || self.channel.empty.try_recv().or_else(|| self.new_parcel(log));
+        let spare = (!backoff.skips()).then(spare).flatten();
         let Some(mut parcel) = spare else { return write_chunk(log, slot, None) };
         std::mem::swap(slot, &mut parcel.slot);
         let chunk = parcel.slot.chunk();
         let compressed_bytes = parcel.compressor.compress(chunk).unwrap_or(usize::MAX);
         parcel.is_compressed = compressed_bytes < chunk.len();
-        if compressed_bytes > chunk.len() / 4 * 3 {
-            *chunks_to_skip = CHUNKS_TO_SKIP;
-        }
+        backoff.note(compressed_bytes <= chunk.len() / 2);
         self.channel.send(parcel, |parcel| {
             let compressed = parcel.is_compressed.then(|| parcel.compressor.output());
             write_chunk(log, &mut parcel.slot, compressed)

@@ -95,7 +95,7 @@ impl ReserveLane {
     fn new(recorder: &'static Recorder) -> Option<Self> {
         let stack = &*Box::leak(Box::new(PrivateStack::new().ok()?));
         stack.run(|| {
-            let slot = Slot::new(Mapping::anonymous(journal::slot_bytes()).ok()?);
+            let slot = Slot::new(Mapping::anonymous(journal::slot_bytes()).ok()?, 0);
             let (offset, lane) =
                 (recorder.log.add_reserve_frame()?, Lane::new(recorder, slot, stack));
             Some(Self { state: lane.into(), offset, thread_serial: 0, failure_count: 0 })

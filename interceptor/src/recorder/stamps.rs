@@ -12,12 +12,11 @@ use memhook_format::stamp::{self, CLOCK_UNIT_NS};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+/// It has its cache lines to itself.
 #[repr(align(128))]
-struct OwnCacheLine(AtomicU64);
-
 pub struct Stamps {
     /// The last stamp that it gave. It starts above a new lane's.
-    counter: OwnCacheLine,
+    counter: AtomicU64,
     uses_clock: AtomicBool,
     clock_is_coarse: AtomicBool,
     start_ns: u64,
@@ -26,11 +25,17 @@ pub struct Stamps {
 impl Stamps {
     pub fn new(start_ns: u64) -> Self {
         Self {
-            counter: OwnCacheLine(AtomicU64::new(1)),
+            counter: AtomicU64::new(1),
             uses_clock: AtomicBool::new(false),
             clock_is_coarse: AtomicBool::new(false),
             start_ns,
         }
+    }
+
+    /// Whether a lane may keep its last stamp.
+    #[inline(always)]
+    pub fn is_current(&self, last: u64) -> bool {
+        !self.uses_clock.load(Acquire) && self.counter.load(Relaxed) == last
     }
 
     /// `last` is the lane's last stamp, or 0.
@@ -38,10 +43,10 @@ impl Stamps {
     pub fn next(&self, last: u64) -> u64 {
         if self.uses_clock.load(Acquire) {
             stamp::from_clock(self.elapsed_ns()).max(last)
-        } else if self.counter.0.load(Relaxed) == last {
+        } else if self.counter.load(Relaxed) == last {
             last
         } else {
-            self.counter.0.fetch_add(1, Relaxed) + 1
+            self.counter.fetch_add(1, Relaxed) + 1
         }
     }
 

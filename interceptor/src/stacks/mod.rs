@@ -7,6 +7,7 @@ mod native;
 mod numbers;
 mod path;
 mod python;
+mod recipes;
 mod rule_table;
 mod rules;
 mod shapes;

@@ -1,11 +1,12 @@
-//! Native stacks: recognised by their shape, or else walked as far as they differ from the last.
+//! Native stacks: recognised by their recipe or their shape, or else walked as far as they differ from the last.
 
 use super::MAX_FRAMES;
 use super::numbers::{self, NO_STACK, Numbers, StackNumber};
 use super::path::Path;
+use super::recipes::Recipes;
 use super::rule_table::RuleTable;
 use super::rules::{Registers, Rule, Step};
-use super::shapes::Shapes;
+use super::shapes::{MAX_SHALLOW_SLOTS, Shapes};
 use super::trail::{Reached, Trail};
 use crate::raw::elf;
 use crate::raw::stack::StackReader;
@@ -15,8 +16,7 @@ use memhook_format::record::{CUT_FRAME, Record};
 #[derive(Default)]
 pub struct Unwinder {
     rules: RuleTable,
-    /// The last rule of our own code, which nearly every stack starts with.
-    own_rule: Option<(usize, Rule)>,
+    recipes: Recipes,
     shapes: Shapes,
     trail: Trail,
     path: Path<u64>,
@@ -33,18 +33,19 @@ impl Unwinder {
     ) -> StackNumber {
         let mut stack = StackReader::from(start.sp);
         while elf::own_span().contains(&start.pc) {
-            let rule = match self.own_rule {
-                Some((pc, rule)) if pc == start.pc => rule,
-                _ => self.rules.at(lane, &stack, start.pc),
-            };
-            self.own_rule = Some((start.pc, rule));
+            let rule = self.rules.at(lane, &stack, start.pc);
             match rule.apply(start, |address| stack.word(address)) {
                 Some(step) => start = step.caller,
                 None => return NO_STACK,
             }
         }
-        let recalled = (!stack.live.is_empty()).then(|| self.shapes.recall(start, stack.live));
-        recalled.flatten().unwrap_or_else(|| self.walk(lane, numbers, start, stack))
+        let live = stack.live;
+        let recall =
+            || self.recipes.recall(start, live).or_else(|| self.shapes.recall(start, live));
+        let recalled = (!live.is_empty()).then(recall).flatten();
+        self.recipes.last_stack =
+            recalled.unwrap_or_else(|| self.walk(lane, numbers, start, stack));
+        self.recipes.last_stack
     }
 
     /// Whether any call on the stack is at an address that `is_wanted`.
@@ -121,7 +122,14 @@ impl Unwinder {
         let known = numbers.find(reached.fingerprint);
         match (self.trail.innermost().filter(|_| is_repeatable), known) {
             (Some(frame), Some(number)) => {
-                self.shapes.remember(start, frame.needs_frame_pointer, &self.trail.slots, number)
+                let (from, slots) = ((start, live), &self.trail.slots);
+                let is_shallow = slots.len() <= MAX_SHALLOW_SLOTS;
+                if is_shallow {
+                    self.shapes.remember(from, frame.needs_frame_pointer, slots, number);
+                }
+                if !is_shallow || self.recipes.is_in_use() {
+                    self.recipes.remember(from, frame.needs_frame_pointer, slots, number);
+                }
             }
             // Most new stacks never come again.
             (Some(_), None) => {}
@@ -146,6 +154,7 @@ impl Unwinder {
     }
 
     pub fn forget_numbers(&mut self) {
+        self.recipes.forget_numbers();
         self.shapes.forget_numbers();
     }
 

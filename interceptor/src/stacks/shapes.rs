@@ -8,11 +8,11 @@
 use super::cache::Cache;
 use super::numbers::{MAX_NUMBERED, StackNumber};
 use super::rules::Registers;
-use crate::raw::stack::LiveStack;
-use std::hash::{BuildHasher, Hash, Hasher};
+use crate::raw::stack::{LiveStack, Words};
+use std::hash::BuildHasher;
 
-/// Deep stacks come in too many shapes, and mostly differ from the last one only at their inner end.
-const MAX_SLOTS: usize = 64;
+/// Deeper stacks come in too many shapes, and are left to `recipes`.
+pub const MAX_SHALLOW_SLOTS: usize = 32;
 const SHAPES_PER_START: usize = 4;
 const MAX_KEPT_SLOTS: usize = 1 << 17;
 const MAX_STARTS: usize = 3584;
@@ -35,8 +35,8 @@ struct Shape {
 pub struct Shapes {
     /// By starting stack pointer and address, the most useful first.
     by_start: Cache<(usize, usize), [Shape; SHAPES_PER_START], MAX_STARTS>,
-    /// Of slots, from the starting stack pointer.
-    offsets: Vec<u32>,
+    /// Of slots, in words from the starting stack pointer.
+    offsets: Vec<u16>,
     known: Cache<u64, StackNumber, MAX_NUMBERED>,
     lead_of_misses: u32,
     rest_left: u32,
@@ -68,8 +68,9 @@ impl Shapes {
             }
             let offsets =
                 self.offsets.get(shape.first_slot as usize..)?.get(..shape.slot_count.into())?;
-            let values = offsets.iter().map_while(|&offset| live.word(start.sp + offset as usize));
-            if let Some(&number) = self.known.get(&shape.fingerprint(start.fp, values)) {
+            if let Some(&number) =
+                shape.read(start, live, offsets).and_then(|it| self.known.get(&it))
+            {
                 if index > 0 {
                     shapes.swap(index, index - 1);
                 }
@@ -79,40 +80,45 @@ impl Shapes {
         None
     }
 
-    /// `slots` are the addresses that the walk read, all above its start, with what they held.
+    /// `slots` are the addresses that the walk read, all above its start.
     pub fn remember(
         &mut self,
-        start: Registers,
+        (start, live): (Registers, LiveStack),
         needs_frame_pointer: bool,
         slots: &[(usize, usize)],
         number: StackNumber,
-    ) {
-        if slots.len() > MAX_SLOTS || self.rest_left > 0 {
-            return;
+    ) -> Option<()> {
+        if self.rest_left > 0 {
+            return None;
         }
         if self.offsets.len() > MAX_KEPT_SLOTS || self.offsets.try_reserve(slots.len()).is_err() {
             self.offsets.clear();
-            return self.by_start.clear();
+            self.by_start.clear();
+            return None;
         }
-        let (key, offsets) =
-            ((start.sp, start.pc), slots.iter().map(|(slot, _)| (slot - start.sp) as u32));
-        let mut hasher = foldhash::quality::FixedState::default().build_hasher();
-        (key, needs_frame_pointer).hash(&mut hasher);
-        offsets.clone().for_each(|offset| offset.hash(&mut hasher));
+        let (key, first_slot) = ((start.sp, start.pc), self.offsets.len());
+        self.offsets.extend(offsets(start, slots)?);
+        let offsets = &self.offsets[first_slot..];
         let shape = Shape {
-            seed: hasher.finish(),
-            first_slot: self.offsets.len() as u32,
+            seed: foldhash::quality::FixedState::default().hash_one((
+                key,
+                needs_frame_pointer,
+                offsets,
+            )),
+            first_slot: first_slot as u32,
             slot_count: slots.len() as u16,
             needs_frame_pointer,
         };
-        self.known.put(shape.fingerprint(start.fp, slots.iter().map(|slot| slot.1)), number);
+        self.known.put(shape.read(start, live, offsets)?, number);
         let mut shapes = self.by_start.get(&key).copied().unwrap_or_default();
-        if shapes.iter().all(|known| known.seed != shape.seed) {
+        if shapes.iter().any(|known| known.seed == shape.seed) {
+            self.offsets.truncate(first_slot);
+        } else {
             shapes.rotate_right(1);
             shapes[0] = shape;
-            self.offsets.extend(offsets);
             self.by_start.put(key, shapes);
         }
+        Some(())
     }
 
     pub fn forget_numbers(&mut self) {
@@ -120,26 +126,34 @@ impl Shapes {
     }
 }
 
-/// Odd, and as good as random.
-static FACTORS: [u64; MAX_SLOTS + 1] = {
-    let (mut factors, mut index) = ([0; MAX_SLOTS + 1], 0);
-    while index < factors.len() {
-        let mixed = (index as u64 + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        let mixed = (mixed ^ mixed >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-        factors[index] =
-            (mixed ^ mixed >> 27).wrapping_mul(0x94D0_49BB_1331_11EB) ^ mixed >> 31 | 1;
-        index += 1;
-    }
-    factors
-};
-
 impl Shape {
-    /// A sum of independent products, so that the processor can work on many at once.
     #[inline(always)]
-    fn fingerprint(&self, frame_pointer: usize, values: impl Iterator<Item = usize>) -> u64 {
-        let term = |(value, factor): (usize, &u64)| (value as u64).wrapping_mul(*factor);
-        let first =
-            if self.needs_frame_pointer { term((frame_pointer, &FACTORS[MAX_SLOTS])) } else { 0 };
-        values.zip(&FACTORS).map(term).fold(self.seed ^ first, u64::wrapping_add)
+    fn read(&self, start: Registers, live: LiveStack, offsets: &[u16]) -> Option<u64> {
+        let frame_pointer = if self.needs_frame_pointer { start.fp } else { 0 };
+        fingerprint(self.seed, frame_pointer, live.above(start.sp), offsets)
     }
+}
+
+/// Of slots, in words from the start, unless one is too far for that.
+pub fn offsets(start: Registers, slots: &[(usize, usize)]) -> Option<impl Iterator<Item = u16>> {
+    let in_bytes = slots.iter().map(move |(slot, _)| slot.wrapping_sub(start.sp));
+    let all_bits = in_bytes.clone().fold(0, |bits, bytes| bits | bytes);
+    (all_bits & !(usize::from(u16::MAX) * 8) == 0).then(|| in_bytes.map(|bytes| (bytes / 8) as u16))
+}
+
+/// Hashes the slots in four independent chains, so that the processor can work on many at once.
+#[inline(always)]
+pub fn fingerprint(seed: u64, frame_pointer: usize, words: Words, offsets: &[u16]) -> Option<u64> {
+    let mix = |hash: u64, value: usize| (hash ^ value as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    let (mut chains, (groups, rest)) =
+        ([seed, frame_pointer as u64, 0, 0], offsets.as_chunks::<4>());
+    chains = chains.map(|chain| mix(chain, 1));
+    for group in groups {
+        for (chain, &offset) in chains.iter_mut().zip(group) {
+            *chain = mix(*chain, words.get(offset.into())?);
+        }
+    }
+    let joined =
+        chains.into_iter().fold(0, |joined: u64, chain| joined.rotate_left(17).wrapping_add(chain));
+    rest.iter().try_fold(joined, |hash, &offset| Some(mix(hash, words.get(offset.into())?)))
 }

@@ -1,7 +1,7 @@
 //! The file that a command is about to write.
 
-use crate::run::Run;
 use anyhow::{Result, ensure};
+use memhook_engine::run::Run;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 

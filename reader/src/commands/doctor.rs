@@ -1,10 +1,10 @@
 use super::record::Recording;
 use crate::doctor::{Check, Report, patient};
-use crate::run::Run;
-use crate::units::bytes;
 use crate::views::table::Table;
 use crate::views::{JSON_SCHEMA, write_json};
 use anyhow::Result;
+use memhook_common::units::bytes;
+use memhook_engine::run::Run;
 use memhook_format::settings;
 use memhook_format::text::printable;
 use std::io::{self, Write};

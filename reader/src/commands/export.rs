@@ -1,11 +1,10 @@
 use super::destination;
 use super::reading::{self, Source};
-use crate::export::{self, Output, Subject};
-use crate::names::Key;
-use crate::replay::Detail;
-use crate::views::snapshot::{At, Snapshot};
-use crate::{system, units};
+use crate::export::{self, Output};
+use crate::views::rows;
 use anyhow::{Context, Result, ensure};
+use memhook_common::{files, units};
+use memhook_engine::query::{self, At, Key, RowOptions};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -39,11 +38,6 @@ impl Format {
     fn is_of_one_moment(self) -> bool {
         matches!(self, Self::Pprof | Self::Folded)
     }
-
-    fn detail(self) -> Detail {
-        let is_table = matches!(self, Self::Parquet | Self::Csv);
-        Detail { threads: is_table, ranges: !self.is_of_one_moment(), ..Detail::default() }
-    }
 }
 
 #[derive(clap::Args)]
@@ -61,10 +55,7 @@ pub struct Arguments {
     source: Source,
 }
 
-pub fn run(
-    Arguments { format, output, at, source }: Arguments,
-    _: &mut dyn Write,
-) -> Result<ExitCode> {
+pub fn run(Arguments { format, output, at, source }: Arguments) -> Result<ExitCode> {
     let output = output.filter(|path| path.as_os_str() != "-");
     let format = format
         .or_else(|| Format::of_file(output.as_ref()?))
@@ -79,40 +70,51 @@ pub fn run(
             || !io::stdout().is_terminal(),
         "this format is not text; name a file with -o"
     );
-    let (run, request) = source.open()?;
-    output.iter().try_for_each(|path| destination::check(path, &run))?;
-    let (request, filter) = (request.with(format.detail()), source.filters.accounts());
-    let snapshot = Snapshot::take(&run, &request, &filter, at.unwrap_or(At::Peak))?;
-    let Snapshot { replayed, totals, holdings, account, .. } = &snapshot;
-    let is_chosen = replayed.accounts.list.iter().map(|one| filter.matches(&run, one)).collect();
-    let subject = &Subject { run: &run, request: &request, replayed, totals, is_chosen };
-    let (mut namer, title) = (source.filters.namer(&run), snapshot.title(&run));
-    let mut write = |out: Output| {
-        let (out, namer) = (&mut BufWriter::with_capacity(64 << 10, out), &mut namer);
-        match format {
-            Format::Perfetto => export::perfetto::write(out, subject, namer),
-            Format::Pprof => {
-                let held = holdings.in_account(*account);
-                export::pprof::write(out, subject, namer, (*account, &held), &title)
-            }
-            Format::Folded => {
-                export::folded::write(out, &snapshot.rows(namer, *account, Key::Stack))
-            }
-            Format::Parquet => export::parquet::write(out, subject, namer),
-            Format::Csv => export::csv::write(out, subject, namer),
-        }?;
-        out.flush()
+    let run = source.open()?;
+    let (selection, at, path) = (source.select(&run)?, at.unwrap_or(At::Peak), output.as_deref());
+    path.iter().try_for_each(|path| destination::check(path, &run))?;
+    let (warnings, moment) = match format {
+        Format::Perfetto => {
+            let mut trace = query::trace(&selection)?;
+            write_to(path, |out| export::perfetto::write(out, &run, &mut trace))?;
+            (trace.warnings(), None)
+        }
+        Format::Pprof => {
+            let mut profile = query::stack_profile(&selection, at)?;
+            write_to(path, |out| export::pprof::write(out, &selection, &mut profile))?;
+            (profile.warnings(), Some(profile.at))
+        }
+        Format::Folded => {
+            let top = query::top(&selection, Key::Stack, at, RowOptions::default())?;
+            write_to(path, |out| export::folded::write(out, &top.rows.shown))?;
+            (top.warnings, Some(top.at))
+        }
+        Format::Parquet | Format::Csv => {
+            let allocations = query::allocations(&selection)?;
+            let write =
+                if format == Format::Csv { export::csv::write } else { export::parquet::write };
+            write_to(path, |out| write(out, &allocations))?;
+            (allocations.warnings, None)
+        }
     };
-    match &output {
-        Some(path) => system::write_whole(path, |file| write(file))
-            .with_context(|| format!("cannot write {}", path.display()))?,
-        None => write(&mut io::stdout())?,
-    }
-    reading::warn(&run, replayed, &namer);
-    if let Some(path) = output {
-        let what = if format.is_of_one_moment() { format!(": {title}") } else { String::new() };
+    reading::warn(&warnings);
+    if let Some(path) = path {
+        let what = moment.map(|at| format!(": {}", rows::title(&run, &at))).unwrap_or_default();
         let size = units::bytes(path.metadata()?.len());
         super::say(&format!("wrote {} ({size}){what}", path.display()));
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// With no path, to stdout.
+fn write_to(path: Option<&Path>, write: impl FnOnce(Output) -> io::Result<()>) -> Result<()> {
+    let buffered = |out: Output| {
+        let out = &mut BufWriter::with_capacity(64 << 10, out);
+        write(out).and_then(|()| out.flush())
+    };
+    match path {
+        Some(path) => files::write_whole(path, |file| buffered(file))
+            .with_context(|| format!("cannot write {}", path.display())),
+        None => Ok(buffered(&mut io::stdout())?),
+    }
 }

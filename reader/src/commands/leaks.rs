@@ -1,9 +1,7 @@
 use super::reading::{self, Source};
-use crate::analysis::Totals;
-use crate::replay::replay;
-use crate::selection::check_reached;
-use crate::views::{Style, leaks, rows, write_json};
+use crate::views::{Style, leaks, write_json};
 use anyhow::Result;
+use memhook_engine::query;
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -20,23 +18,14 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { source, limit, json }: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
-    let (run, request) = source.open()?;
-    let (filter, mut totals) = (source.filters.accounts(), Totals::new(0));
-    let replayed = replay(&run, &request, &mut totals);
-    check_reached(&run, &replayed, request.from_ns)?;
-    if filter.device.is_some() || filter.layer.is_some() {
-        filter.choose(&run, &replayed, &totals)?;
-    }
-    let mut namer = source.filters.namer(&run);
-    let mut found = leaks::find(&run, &request, &replayed, &mut namer);
-    found.retain(|leak| filter.matches(&run, &leak.account));
-    let shown = rows::limited(&found, limit);
+    let run = source.open()?;
+    let summary = query::leaks(&source.select(&run)?, reading::row_options(limit, json))?;
     if json {
-        write_json(out, &leaks::to_json(&run, shown))?;
+        write_json(out, &leaks::to_json(&run, &summary.leaks))?;
     } else {
-        leaks::write_text(out, Style::of(&std::io::stdout()), &run, shown, &mut namer)?;
+        leaks::write_text(out, Style::of(&std::io::stdout()), &run, &summary.leaks)?;
     }
     out.flush()?;
-    reading::warn(&run, &replayed, &namer);
+    reading::warn(&summary.warnings);
     Ok(ExitCode::SUCCESS)
 }

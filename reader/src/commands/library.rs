@@ -2,6 +2,7 @@
 
 use crate::system;
 use anyhow::{Context, Result};
+use memhook_common::files;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
@@ -80,7 +81,7 @@ fn place_copy(home: &Path, contents: &[u8]) -> Option<PathBuf> {
             file.write_all(contents)
                 .and(file.set_permissions(std::fs::Permissions::from_mode(0o755)))
         };
-        system::write_whole(&path, write).ok()?;
+        files::write_whole(&path, write).ok()?;
     }
-    system::can_run_code_from(&path).then_some(path)
+    files::can_run_code_from(&path).then_some(path)
 }

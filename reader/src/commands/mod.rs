@@ -20,8 +20,9 @@ mod timeline;
 mod top;
 mod watch;
 
+use crate::views::say;
 use clap::{CommandFactory, Parser, Subcommand};
-use memhook_format::text::printable;
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -96,10 +97,12 @@ enum Command {
     Probe(probe::Arguments),
 }
 
-pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
-    let out = &mut io::BufWriter::with_capacity(64 << 10, io::stdout());
-    let outcome = match command {
+/// Runs a command line, which starts with the program's name, and writes its result to `out`.
+pub fn run_words(
+    words: impl IntoIterator<Item = OsString>,
+    out: &mut dyn Write,
+) -> anyhow::Result<ExitCode> {
+    match Cli::parse_from(words).command {
         Command::Run(arguments) => record::run(arguments),
         Command::Summary(arguments) => summary::run(arguments, out),
         Command::Top(arguments) => top::run(arguments, out),
@@ -109,7 +112,7 @@ pub fn main() -> ExitCode {
         Command::Check(arguments) => check::run(arguments, out),
         Command::Report(arguments) => report::run(arguments, out),
         Command::Watch(arguments) => watch::run(arguments, out),
-        Command::Export(arguments) => export::run(arguments, out),
+        Command::Export(arguments) => export::run(arguments),
         Command::Model(arguments) => model::run(arguments, out),
         Command::Doctor(arguments) => doctor::run(arguments, out),
         Command::Sample(arguments) => sample::run(arguments),
@@ -117,7 +120,12 @@ pub fn main() -> ExitCode {
         Command::Lib => library::run(out),
         Command::Completions { shell } => write_completions(shell, out),
         Command::Probe(arguments) => probe::run(arguments, out),
-    };
+    }
+}
+
+pub fn main() -> ExitCode {
+    let out = &mut io::BufWriter::with_capacity(64 << 10, io::stdout());
+    let outcome = run_words(std::env::args_os(), out);
     let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     let flushed = outcome.and_then(|status| match out.flush() {
         Err(error) if !is_closed_pipe(&error) => Err(error.into()),
@@ -139,9 +147,4 @@ fn write_completions(shell: clap_complete::Shell, out: &mut dyn Write) -> anyhow
     clap_complete::generate(shell, &mut Cli::command(), "memhook", &mut script);
     out.write_all(&script)?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// One line on stderr.
-fn say(message: &str) {
-    _ = writeln!(io::stderr(), "memhook: {}", printable(message));
 }

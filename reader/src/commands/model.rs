@@ -1,19 +1,14 @@
-mod mapped;
-
-use super::reading::{self, Filters};
-use crate::analysis::Totals;
-use crate::model::compare::{MappedFiles, Measured};
-use crate::model::dtype::Dtype;
-use crate::model::estimate::{Choices, Estimate, MAX_TOKENS};
-use crate::model::view::View;
-use crate::model::{Model, save};
-use crate::replay::replay;
-use crate::run::Run;
-use crate::units;
+use super::reading;
+use crate::views::model::View;
 use crate::views::{Style, write_json};
 use anyhow::{Context, Result};
-use mapped::MappedAtHeapPeaks;
-use memhook_format::record::Layer;
+use memhook_common::units;
+use memhook_engine::query::{self, AccountFilter, Filters, MeasuredPeak};
+use memhook_engine::run::Run;
+use memhook_model::compare::{MappedFiles, Measured};
+use memhook_model::dtype::Dtype;
+use memhook_model::estimate::{Choices, Estimate, MAX_TOKENS};
+use memhook_model::{Model, save};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -72,7 +67,7 @@ pub fn run(arguments: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
     model.warnings.iter().for_each(|warning| super::say(&format!("warning: {warning}")));
 
     let (context_tokens, source_tokens) = (arguments.context, arguments.source);
-    let filters = Filters { device, layer, ..Filters::default() };
+    let filters = Filters { accounts: AccountFilter { device, layer }, ..Filters::default() };
     let view = View {
         estimate: Estimate::new(
             &model,
@@ -82,7 +77,7 @@ pub fn run(arguments: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
         measured: arguments.compare.map(|log| measure(&log, &filters, &model)).transpose()?,
     };
     if let Some(path) = &arguments.save {
-        save::merge(path, &model.name, view.saved_figures())?;
+        save::merge(path, &model.name, save::figures(&view.estimate))?;
         super::say(&format!("saved to {}", path.display()));
     }
     if arguments.json {
@@ -93,35 +88,17 @@ pub fn run(arguments: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Runs the command on these words, for the fuzzer, which links to it by name. True if it succeeds.
-#[cfg(feature = "fuzzing")]
-#[unsafe(no_mangle)]
-fn memhook_model_command(words: &[&str]) -> bool {
-    #[derive(clap::Parser)]
-    struct Command {
-        #[command(flatten)]
-        arguments: Arguments,
-    }
-    run(<Command as clap::Parser>::parse_from(words).arguments, &mut std::io::sink()).is_ok()
-}
-
 fn measure(log: &Path, filters: &Filters, model: &Model) -> Result<Measured> {
     let run = Run::open(Some(log))?;
-    let mut observers = (Totals::new(0), MappedAtHeapPeaks::new(&model.file_sizes_bytes));
-    let replayed = replay(&run, &filters.request(&run)?, &mut observers);
-    let (totals, mapped) = observers;
-    let id = filters.accounts().choose(&run, &replayed, &totals)?;
-    reading::warn(&run, &replayed, &filters.namer(&run));
-    let account = &replayed.accounts.list[id];
+    let MeasuredPeak { account, peak_bytes, mapped, warnings } =
+        query::measured_peak(&reading::select(&run, filters)?, &model.file_sizes_bytes)?;
+    reading::warn(&warnings);
     Ok(Measured {
         label: account.label(&run),
-        device: account.device.clone(),
-        layer: account.layer_name.clone(),
-        peak_bytes: totals.of(id).peak_bytes,
-        mapped: match account.layer {
-            Some(Layer::Heap) => mapped.of_host(account.host),
-            _ => MappedFiles::default(),
-        },
+        device: account.device,
+        layer: account.layer_name,
+        peak_bytes,
+        mapped: MappedFiles { of_model_bytes: mapped.wanted_bytes, all_bytes: mapped.all_bytes },
     })
 }
 

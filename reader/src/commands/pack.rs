@@ -1,12 +1,10 @@
 use super::destination;
-use super::reading::{self, Filters};
-use crate::analysis::Totals;
-use crate::log::{LogWriter, Storage};
-use crate::names::Of;
-use crate::replay::{Request, replay};
-use crate::run::Run;
-use crate::{system, units};
+use super::reading;
 use anyhow::{Context, Result};
+use memhook_common::{files, units};
+use memhook_engine::log::{LogWriter, Storage};
+use memhook_engine::query::{self, Filters};
+use memhook_engine::run::Run;
 use memhook_format::header::Ending;
 use memhook_format::note::{Note, PackMember};
 use std::io::{self, Seek, Write};
@@ -25,15 +23,10 @@ pub struct Arguments {
 pub fn run(Arguments { log, output }: Arguments) -> Result<ExitCode> {
     let run = Run::open(log.as_deref())?;
     destination::check(&output, &run)?;
-    let replayed = replay(&run, &Request::everything(&run), &mut Totals::new(0));
-    let mut namer = Filters::default().namer(&run);
-    replayed.outcomes.iter().for_each(|(&process, outcome)| {
-        namer.resolve_all(Of { process, origins: &outcome.origins })
-    });
-    let notes = namer.to_notes();
-    system::write_whole(&output, |file| write_pack(&run, &notes, file))
+    let (notes, warnings) = query::portable_notes(&reading::select(&run, &Filters::default())?)?;
+    files::write_whole(&output, |file| write_pack(&run, &notes, file))
         .with_context(|| format!("cannot write {}", output.display()))?;
-    reading::warn(&run, &replayed, &namer);
+    reading::warn(&warnings);
     super::say(&format!("wrote {} ({})", output.display(), units::bytes(output.metadata()?.len())));
     Ok(ExitCode::SUCCESS)
 }

@@ -1,12 +1,15 @@
 //! What the Python package asks of the reader. Probes speak in lines of JSON, and end when
 //! their input does, so none outlives its caller.
 
-use crate::analysis::{Regions, Window};
-use crate::run::Run;
+use super::reading::{self, Source};
 use crate::sampler::{Sources, Tally, Watched};
-use crate::views::devices;
+use crate::views;
 use anyhow::{Context, Result};
 use crossbeam_channel::RecvTimeoutError;
+use memhook_common::units;
+use memhook_engine::query::{self, At, DeviceTimeline, Key, Overview, Regions, Selection, Window};
+use memhook_engine::run::Run;
+use memhook_format::text::printable;
 use serde_json::{Value, json};
 use std::io::{BufRead, Write};
 use std::path::{Path, PathBuf};
@@ -33,6 +36,21 @@ enum Probe {
     Samples(Sampling),
     /// Print each device's changes in a TensorFlow RunMetadata, with its allocators added up
     Devices { trace: PathBuf },
+    /// Print a summary, the top rows and a timeline as one JSON object
+    Load(Box<Loading>),
+}
+
+#[derive(clap::Args)]
+struct Loading {
+    #[arg(long, value_name = "KEY", value_parser = reading::key_parser())]
+    by: Key,
+    #[arg(long, value_name = "WHEN")]
+    at: At,
+    /// Hide smaller changes [default: none, unless the timeline is long]
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    min_bytes: Option<u64>,
+    #[command(flatten)]
+    source: Source,
 }
 
 #[derive(clap::Args)]
@@ -60,7 +78,8 @@ pub fn run(Arguments { probe }: Arguments, out: &mut dyn Write) -> Result<ExitCo
     match probe {
         Probe::Regions { log } => answer_regions(&log, out)?,
         Probe::Samples(sampling) => tally_samples(sampling, out)?,
-        Probe::Devices { trace } => write_line(out, &devices::to_json(&Run::open(Some(&trace))?))?,
+        Probe::Devices { trace } => write_devices(&trace, out)?,
+        Probe::Load(loading) => load(*loading, out)?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -68,6 +87,39 @@ pub fn run(Arguments { probe }: Arguments, out: &mut dyn Write) -> Result<ExitCo
 fn write_line(out: &mut dyn Write, value: &Value) -> Result<()> {
     writeln!(out, "{value}")?;
     Ok(out.flush()?)
+}
+
+fn load(Loading { by, at, min_bytes, source }: Loading, out: &mut dyn Write) -> Result<()> {
+    let run = source.open()?;
+    let Overview { summary, details } = query::overview(&source.select(&run)?, by, at, min_bytes)?;
+    reading::warn(&summary.warnings);
+    write!(out, r#"{{"summary": {}"#, views::summary::to_json(&run, &summary))?;
+    if let Some((top, mut timeline)) = details {
+        let (top, min_bytes) = (views::top::to_json(&run, &top), timeline.min_bytes);
+        write!(out, r#", "top": {top}, "min_bytes": {min_bytes}, "timeline": "#)?;
+        views::timeline::write_json(out, &run, &mut timeline, 0)?;
+    }
+    Ok(writeln!(out, "}}")?)
+}
+
+fn write_devices(trace: &Path, out: &mut dyn Write) -> Result<()> {
+    let devices = query::device_timelines(&Selection::everything(&Run::open(Some(trace))?))?;
+    let to_json = |(name, DeviceTimeline { peak_bytes, end_bytes, rows })| {
+        let rows = rows.into_iter().map(|row| {
+            json!({
+                "time_ns": row.time_ns,
+                "total_bytes": row.total_bytes,
+                "delta_bytes": row.delta_bytes,
+                "name": printable(&row.name),
+                "allocator": printable(&row.allocator),
+            })
+        });
+        (
+            name,
+            json!({"peak_bytes": peak_bytes, "end_bytes": end_bytes, "rows": Value::from_iter(rows)}),
+        )
+    };
+    write_line(out, &Value::Object(devices.into_iter().map(to_json).collect()))
 }
 
 fn answer_regions(log: &Path, out: &mut dyn Write) -> Result<()> {

@@ -1,6 +1,7 @@
 //! What can be told of a program before it is run.
 
 use crate::system;
+use memhook_common::files;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Object, ObjectSymbol};
 use std::ffi::OsStr;
@@ -28,7 +29,7 @@ pub fn obstacle_in(path: &Path) -> Option<&'static str> {
     {
         return Some("is setuid or setgid, and the loader ignores LD_PRELOAD for such a program");
     }
-    let bytes = system::map(&std::fs::File::open(path).ok()?).ok()?;
+    let bytes = files::map(&std::fs::File::open(path).ok()?).ok()?;
     let file: ElfFile64 = ElfFile64::parse(&bytes[..]).ok()?;
     let has_loader = file
         .elf_program_headers()
@@ -42,7 +43,7 @@ pub fn obstacle_in(path: &Path) -> Option<&'static str> {
 /// own would hide.
 pub fn has_own_sanitizer_defaults(path: &Path) -> bool {
     let file = Some(path).filter(|path| path.is_file()).and_then(|it| std::fs::File::open(it).ok());
-    let Some(bytes) = file.and_then(|file| system::map(&file).ok()) else { return false };
+    let Some(bytes) = file.and_then(|file| files::map(&file).ok()) else { return false };
     let Ok::<ElfFile64, _>(elf) = ElfFile64::parse(&bytes[..]) else { return false };
     elf.dynamic_symbols().any(|it| it.is_definition() && it.name() == Ok("__asan_default_options"))
 }

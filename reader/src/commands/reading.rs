@@ -1,11 +1,12 @@
 //! What the reading commands share: the log, the filters and the warnings.
 
-use crate::names::{Key, Namer, OwnCode};
-use crate::replay::{Detail, Replayed, Request};
-use crate::run::Run;
-use crate::selection::AccountFilter;
-use crate::units;
-use anyhow::{Result, bail, ensure};
+use crate::progress;
+use crate::views::say;
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use memhook_common::units;
+use memhook_engine::query::{self, AccountFilter, Key, OwnCode, RowOptions, Selection};
+use memhook_engine::run::Run;
 use std::path::PathBuf;
 
 /// Many processes may all have the same trouble. JSON lists every warning.
@@ -43,7 +44,7 @@ pub struct Filters {
 #[derive(clap::Args)]
 pub struct Grouping {
     /// What to group by
-    #[arg(long, value_enum, value_name = "KEY", default_value = "line")]
+    #[arg(long, value_name = "KEY", default_value = "line", value_parser = key_parser())]
     pub by: Key,
     /// How many rows to show; 0 is all
     #[arg(long, value_name = "N", default_value_t = 20)]
@@ -61,86 +62,50 @@ pub struct Source {
     pub filters: Filters,
 }
 
+pub fn key_parser() -> impl TypedValueParser<Value = Key> {
+    let names = PossibleValuesParser::new(Key::ALL.map(Key::name));
+    names.try_map(|name| Key::ALL.into_iter().find(|key| key.name() == name).ok_or("no such key"))
+}
+
+/// JSON has no source text.
+pub fn row_options(limit: usize, is_json: bool) -> RowOptions {
+    RowOptions { limit, has_source_text: !is_json }
+}
+
 impl Source {
-    pub fn open(&self) -> Result<(Run, Request)> {
-        let run = Run::open(self.log.as_deref())?;
-        let request = self.filters.request(&run)?;
-        Ok((run, request))
+    pub fn open(&self) -> Result<Run> {
+        Run::open(self.log.as_deref())
+    }
+
+    pub fn select<'a>(&self, run: &'a Run) -> Result<Selection<'a>> {
+        select(run, &self.filters.for_query())
     }
 }
 
 impl Filters {
-    pub fn request(&self, run: &Run) -> Result<Request> {
-        let check = |what: &str, wanted: &[u32], mut known: Vec<u32>| {
-            let Some(missing) = wanted.iter().find(|id| !known.contains(id)) else { return Ok(()) };
-            known.sort_unstable();
-            known.dedup();
-            let shown: Vec<_> = known
-                .iter()
-                .take(16)
-                .map(u32::to_string)
-                .chain((known.len() > 16).then(|| "…".into()))
-                .collect();
-            let advice = if known.is_empty() {
-                format!("it has none, so leave out --{what}")
-            } else {
-                format!("choose from {}", shown.join(", "))
-            };
-            bail!("{}: no {what} {missing} in this log; {advice}", run.name)
-        };
-        check("pid", &self.pid, run.processes.iter().map(|process| process.info.pid).collect())?;
-        check(
-            "rank",
-            &self.rank,
-            run.processes.iter().filter_map(|process| process.rank()).collect(),
-        )?;
-        let is_chosen = |&id: &usize| {
-            let process = &run.processes[id];
-            (self.pid.is_empty() || self.pid.contains(&process.info.pid))
-                && (self.rank.is_empty()
-                    || process.rank().is_some_and(|rank| self.rank.contains(&rank)))
-        };
-        let (from_ns, to_ns) = (self.from.unwrap_or(0), self.to.unwrap_or(u64::MAX));
-        ensure!(from_ns <= to_ns, "--from is later than --to");
-        let processes: Vec<_> = (0..run.processes.len())
-            .filter(is_chosen)
-            .filter(|&id| run.processes[id].start_ns <= to_ns)
-            .collect();
-        ensure!(!processes.is_empty(), "{}: no process matches all these filters", run.name);
-        Ok(Request { processes, detail: Detail::default(), from_ns, to_ns })
-    }
-
-    pub fn accounts(&self) -> AccountFilter {
-        AccountFilter { device: self.device.clone(), layer: self.layer.clone() }
-    }
-
-    pub fn namer<'a>(&self, run: &'a Run) -> Namer<'a> {
-        Namer::new(run, OwnCode { include: self.own.clone(), exclude: self.not_own.clone() })
+    pub fn for_query(&self) -> query::Filters {
+        let Self { device, layer, pid, rank, from, to, own, not_own } = self.clone();
+        query::Filters {
+            accounts: AccountFilter { device, layer },
+            pids: pid,
+            ranks: rank,
+            from_ns: from,
+            to_ns: to,
+            own: OwnCode { include: own, exclude: not_own },
+        }
     }
 }
 
-/// Prints all that casts doubt on the figures, and gives it.
-pub fn warn(run: &Run, replayed: &Replayed, namer: &Namer) -> Vec<String> {
-    let warnings = warnings(run, replayed, namer);
-    print_warnings(&warnings);
-    warnings
+pub fn select<'a>(run: &'a Run, filters: &query::Filters) -> Result<Selection<'a>> {
+    Ok(Selection::new(run, filters)?.with_progress(progress::show))
 }
 
-pub fn warnings(run: &Run, replayed: &Replayed, namer: &Namer) -> Vec<String> {
-    let mut seen = std::collections::HashSet::new();
-    let of_processes = replayed.outcomes.values().flat_map(|outcome| &outcome.warnings);
-    let mut warnings: Vec<_> =
-        run.warnings.iter().chain(of_processes).cloned().chain(namer.notices()).collect();
-    warnings.retain(|warning| seen.insert(warning.clone()));
-    warnings
-}
-
-pub fn print_warnings(warnings: &[String]) {
+pub fn warn(warnings: &[String]) {
     warnings
         .iter()
         .take(MAX_PRINTED_WARNINGS)
-        .for_each(|warning| super::say(&format!("warning: {warning}")));
+        .for_each(|warning| say(&format!("warning: {warning}")));
     if let hidden @ 1.. = warnings.len().saturating_sub(MAX_PRINTED_WARNINGS) {
-        super::say(&format!("warning: and {hidden} more, which `memhook summary --json` lists"));
+        say(&format!("warning: and {hidden} more, which `memhook summary --json` lists"));
     }
 }

@@ -1,15 +1,15 @@
 //! `memhook run`
 
 use super::program::{find_program, has_own_sanitizer_defaults, obstacle_in};
-use super::reading::Filters;
 use super::{library, sample, say, summary};
-use crate::log;
-use crate::replay::Request;
-use crate::run::{Run, log_files};
 use crate::sampler::{Sampler, pid_of_log};
-use crate::system::{self, Signals};
+use crate::signals::{self, Signals};
 use crate::views::Style;
+use crate::{progress, system};
 use anyhow::{Context, Result};
+use memhook_engine::log;
+use memhook_engine::query::Selection;
+use memhook_engine::run::{Run, log_files};
 use memhook_format::header::{self, Ending, Field};
 use memhook_format::note::Note;
 use memhook_format::settings::{self, StackMode};
@@ -173,7 +173,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         );
     }
     match status.signal() {
-        Some(signal) => system::die_of(signal),
+        Some(signal) => signals::die_of(signal),
         None => Ok(ExitCode::from(status.code().unwrap_or(0) as u8)),
     }
 }
@@ -211,7 +211,7 @@ fn wait_passing_on_signals(child: &mut Child, signals: &Signals) -> io::Result<E
             && received.signal != libc::SIGCHLD
             && received.is_from_process
         {
-            system::send_signal(child.id(), received.signal);
+            signals::send(child.id(), received.signal);
         }
     }
 }
@@ -246,20 +246,12 @@ fn mark_end(folder: &Path, pid: u32, tree: &str, status: ExitStatus, end_ns: u64
 }
 
 fn write_summary(folder: &Path, tree: &str) -> Result<()> {
-    let (run, filters) = (Run::open_tree(folder, tree)?, Filters::default());
+    let run = Run::open_tree(folder, tree)?;
     // Under a launcher each rank has a `memhook run` of its own, and reports only on itself.
-    let mut request = Request::everything(&run);
-    request.processes.retain(|&process| run.processes[process].info.tree == tree);
-    let summary = summary::summarise(&run, request, &filters)?;
+    let selection = Selection::everything(&run).of_tree(tree).with_progress(progress::show);
     let out = &mut io::BufWriter::new(io::stderr());
     io::Write::write_all(out, b"\n")?;
-    summary::write_text(
-        &summary,
-        &filters,
-        out,
-        Style::of(&io::stderr()),
-        summary::DEFAULT_LINE_COUNT,
-    )?;
+    summary::write_text(&selection, out, Style::of(&io::stderr()), summary::DEFAULT_LINE_COUNT)?;
     say(&format!("the logs are in {}", folder.display()));
     Ok(())
 }

@@ -1,8 +1,8 @@
 use super::destination;
 use super::reading::{self, Source};
-use super::summary::summarise;
-use crate::{report, system, units};
+use crate::report;
 use anyhow::{Context, Result, ensure};
+use memhook_common::{files, units};
 use memhook_format::header::{FILE_EXTENSION, SAMPLES_EXTENSION};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -25,18 +25,15 @@ pub fn run(Arguments { output, source }: Arguments, out: &mut dyn Write) -> Resu
         !(is_named_as_log && output.exists()),
         "{shown} is a log, which the page would replace; give a name such as report.html"
     );
-    let (run, request) = source.open()?;
+    let run = source.open()?;
+    let selection = source.select(&run)?;
     destination::check(&output, &run)?;
-    let summary = summarise(&run, request, &source.filters)?;
-    let mut namer = source.filters.namer(&run);
-    let page = report::render(&summary, &mut namer, |namer| {
-        reading::warnings(&run, &summary.replayed, namer)
-    })?;
-    reading::warn(&run, &summary.replayed, &namer);
+    let (page, warnings) = report::render(&selection)?;
+    reading::warn(&warnings);
     if output == Path::new("-") {
         out.write_all(page.as_bytes())?;
     } else {
-        system::write_whole(&output, |file| file.write_all(page.as_bytes()))
+        files::write_whole(&output, |file| file.write_all(page.as_bytes()))
             .with_context(|| format!("cannot write {shown}"))?;
         super::say(&format!("wrote {shown} ({})", units::bytes(page.len() as u64)));
     }

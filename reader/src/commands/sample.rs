@@ -1,6 +1,6 @@
-use crate::run::newest_run_folder;
 use crate::sampler::Sampler;
 use anyhow::{Context, Result, ensure};
+use memhook_engine::run::newest_run_folder;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};

@@ -1,10 +1,7 @@
-use super::reading::{self, Filters, Source};
-use crate::replay::Request;
-use crate::run::Run;
-use crate::selection::check_reached;
-use crate::views::summary::Summary;
-use crate::views::{Style, write_json};
+use super::reading::{self, Source};
+use crate::views::{self, Style, write_json};
 use anyhow::Result;
+use memhook_engine::query::{self, Selection, SummaryOptions};
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -23,38 +20,29 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { source, limit, json }: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
-    let (run, request) = source.open()?;
-    let summary = summarise(&run, request, &source.filters)?;
+    let run = source.open()?;
+    let selection = source.select(&run)?;
     if json {
-        write_json(
-            out,
-            &summary.to_json(&reading::warn(&run, &summary.replayed, &source.filters.namer(&run))),
-        )?;
+        let summary = query::summary(&selection, SummaryOptions::default())?;
+        reading::warn(&summary.warnings);
+        write_json(out, &views::summary::to_json(&run, &summary))?;
     } else {
-        write_text(&summary, &source.filters, out, Style::of(&std::io::stdout()), limit)?;
+        write_text(&selection, out, Style::of(&std::io::stdout()), limit)?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn summarise<'a>(run: &'a Run, request: Request, filters: &Filters) -> Result<Summary<'a>> {
-    let summary = Summary::of(run, request, filters.accounts());
-    check_reached(run, &summary.replayed, summary.request.from_ns)?;
-    if (filters.device.is_some() || filters.layer.is_some()) && summary.entries().is_empty() {
-        return Err(summary.filter.refusal(run, &summary.replayed.accounts.list));
-    }
-    Ok(summary)
-}
-
 pub fn write_text(
-    summary: &Summary,
-    filters: &Filters,
+    selection: &Selection,
     out: &mut dyn Write,
     style: Style,
     line_count: usize,
 ) -> Result<()> {
-    let mut namer = filters.namer(summary.run);
-    summary.write_text(out, style, &mut namer, line_count)?;
+    let options =
+        SummaryOptions { lines: Some(reading::row_options(line_count, false)), leaks: None };
+    let summary = query::summary(selection, options)?;
+    views::summary::write_text(out, style, selection.run, &summary)?;
     out.flush()?;
-    reading::warn(summary.run, &summary.replayed, &namer);
+    reading::warn(&summary.warnings);
     Ok(())
 }

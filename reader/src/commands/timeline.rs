@@ -1,10 +1,8 @@
 use super::reading::{self, Source};
-use crate::analysis::Totals;
-use crate::replay::replay;
-use crate::selection::check_reached;
-use crate::units;
-use crate::views::timeline::{Options, Timeline};
+use crate::views::timeline::{write_json, write_text};
 use anyhow::Result;
+use memhook_common::units;
+use memhook_engine::query;
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -27,22 +25,11 @@ pub fn run(
     Arguments { source, min_bytes, limit, json }: Arguments,
     out: &mut dyn Write,
 ) -> Result<ExitCode> {
-    let (run, request) = source.open()?;
-    let mut totals = Totals::new(0);
-    let replayed = replay(&run, &request, &mut totals);
-    check_reached(&run, &replayed, request.from_ns)?;
-    let account = source.filters.accounts().choose(&run, &replayed, &totals)?;
-    let mut namer = source.filters.namer(&run);
-    let mut timeline = Timeline::start(
-        out,
-        &run,
-        &replayed,
-        &mut namer,
-        Options { account, min_bytes, limit, is_json: json },
-    )?;
-    replay(&run, &request, &mut timeline);
-    timeline.finish()?;
+    let run = source.open()?;
+    let mut timeline = query::timeline(&source.select(&run)?, min_bytes)?;
+    let write = if json { write_json } else { write_text };
+    write(out, &run, &mut timeline, limit)?;
     out.flush()?;
-    reading::warn(&run, &replayed, &namer);
+    reading::warn(&timeline.warnings());
     Ok(ExitCode::SUCCESS)
 }

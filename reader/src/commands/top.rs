@@ -1,11 +1,7 @@
 use super::reading::{self, Grouping, Source};
-use crate::analysis::RangeStats;
-use crate::names::Key;
-use crate::replay::replay;
-use crate::views::snapshot::{At, Snapshot};
-use crate::views::top::Top;
-use crate::views::{Style, write_json};
+use crate::views::{self, Style, write_json};
 use anyhow::Result;
+use memhook_engine::query::{self, At};
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -24,32 +20,14 @@ pub fn run(
     Arguments { source, at, grouping: Grouping { by, limit, json } }: Arguments,
     out: &mut dyn Write,
 ) -> Result<ExitCode> {
-    let (run, request) = source.open()?;
-    let request = request.with(by.detail());
-    let snapshot = Snapshot::take(&run, &request, &source.filters.accounts(), at)?;
-    let mut namer = source.filters.namer(&run);
-    let mut top = Top {
-        account: snapshot.replayed.accounts.list[snapshot.account].clone(),
-        title: snapshot.title(&run),
-        time_ns: snapshot.time_ns,
-        key: by,
-        rows: snapshot.top_rows(&mut namer, by, limit),
-        ranges: Default::default(),
-        limit,
-    };
-    if by == Key::Range {
-        let mut stats = RangeStats::new(snapshot.account);
-        replay(&run, &request, &mut stats);
-        top.set_ranges(stats.by_path(&snapshot.replayed));
-    }
+    let run = source.open()?;
+    let top = query::top(&source.select(&run)?, by, at, reading::row_options(limit, json))?;
     if json {
-        write_json(out, &top.to_json(&run))?;
+        write_json(out, &views::top::to_json(&run, &top))?;
     } else {
-        top.write_text(out, Style::of(&std::io::stdout()), &mut namer)?;
-        let hint = snapshot.hint(&run, &source.filters.accounts());
-        hint.iter().try_for_each(|hint| writeln!(out, "{hint}"))?;
+        views::top::write_text(out, Style::of(&std::io::stdout()), &run, &top)?;
     }
     out.flush()?;
-    reading::warn(&run, &snapshot.replayed, &namer);
+    reading::warn(&top.warnings);
     Ok(ExitCode::SUCCESS)
 }

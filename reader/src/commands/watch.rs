@@ -1,13 +1,13 @@
-use super::reading::{self, Filters, Source};
-use crate::replay::{Detail, Request};
-use crate::run::{Ended, Follower, Run, holding_logs};
-use crate::selection::check_reached;
+use super::reading::{self, Source};
+use crate::system;
 use crate::views::Style;
+use crate::watch::plain;
 use crate::watch::terminal::{self, Left, Session};
-use crate::watch::{Choice, Status, Tail, plain};
-use crate::{system, units};
 use anyhow::{Result, anyhow, ensure};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
+use memhook_common::{limited, units};
+use memhook_engine::query::{Filters, LineChoice, Live, Status};
+use memhook_engine::run::{Ended, Follower, Run, holding_logs};
 use memhook_format::settings::DEFAULT_PARENT_FOLDER;
 use std::io::Write;
 use std::path::Path;
@@ -55,12 +55,17 @@ pub fn run(arguments: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
     let follower = Follower::new(run);
     let is_on_screen = terminal::is_usable() && !(once || json || follower.is_over());
     let line_count = limit.unwrap_or(super::summary::DEFAULT_LINE_COUNT);
-    let choice = Choice { account: None, is_at_peak: false, line_count };
-    let watch = Watch { follower, filters, interval: Duration::from_nanos(interval), once };
+    let choice = LineChoice { account: None, is_at_peak: false, line_count };
+    let watch = Watch {
+        follower,
+        filters: filters.for_query(),
+        interval: Duration::from_nanos(interval),
+        once,
+    };
     let style = Style::of(&std::io::stdout());
     let warnings = if is_on_screen {
         let session = Session::prepare();
-        let choice = Choice { line_count: limit.unwrap_or(LINES_ON_SCREEN), ..choice };
+        let choice = LineChoice { line_count: limit.unwrap_or(LINES_ON_SCREEN), ..choice };
         let name = watch.follower.run.name.clone();
         let (status_sender, statuses) = crossbeam_channel::unbounded();
         let (choice_sender, choices) = crossbeam_channel::unbounded();
@@ -76,7 +81,7 @@ pub fn run(arguments: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
         };
         let warnings = reader.join().map_err(|_| anyhow!("{name}: reading failed"))??;
         if let Some(mut last) = last {
-            last.lines.truncate(crate::views::rows::limited(&last.lines, line_count).len());
+            last.lines.truncate(limited(&last.lines, line_count).len());
             plain::write_text(out, style, &last)?;
         }
         warnings
@@ -100,7 +105,7 @@ pub fn run(arguments: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
         })?
     };
     out.flush()?;
-    reading::print_warnings(&warnings);
+    reading::warn(&warnings);
     Ok(ExitCode::SUCCESS)
 }
 
@@ -151,54 +156,29 @@ impl Watch {
     /// Calls `show` after each update and each choice until the run is over, and gives the warnings.
     fn follow(
         self,
-        mut choice: Choice,
-        choices: &Receiver<Choice>,
+        mut choice: LineChoice,
+        choices: &Receiver<LineChoice>,
         mut show: impl FnMut(Status) -> Result<()>,
     ) -> Result<Vec<String>> {
         let Self { follower, filters, interval, once } = self;
-        let (from_ns, to_ns) = (filters.from.unwrap_or(0), filters.to.unwrap_or(u64::MAX));
-        let nobody = Request { processes: Vec::new(), detail: Detail::default(), from_ns, to_ns };
-        let request = filters.request(&follower.run).unwrap_or(nobody);
-        let mut tail = Tail::new(follower, request, filters.accounts());
+        let mut live = Live::new(follower, filters);
         loop {
-            // A rank or a pid that is not there yet may still come.
-            let request = filters.request(&tail.follower.run);
-            let run = tail.follower.copy_for_names();
-            let mut namer = filters.namer(&run);
-            while run.processes.len() == tail.follower.run.processes.len() {
-                tail.advance(request.as_ref().map_or(&[], |request| &request.processes));
-                let (status, due) = (tail.status(&mut namer, choice), Instant::now() + interval);
-                if status.is_over || once {
-                    request?;
-                    let (run, replayed) = (&tail.follower.run, tail.replayed());
-                    if status.is_over {
-                        check_reached(run, replayed, from_ns)?;
-                    }
-                    if status.accounts.is_empty()
-                        && (filters.device.is_some() || filters.layer.is_some())
-                    {
-                        return Err(filters.accounts().refusal(run, &replayed.accounts.list));
-                    }
-                    let mut warnings = status.warnings.clone();
-                    let later = reading::warnings(run, replayed, &namer).into_iter();
-                    warnings.extend(later.filter(|warning| !status.warnings.contains(warning)));
-                    return show(status).map(|()| warnings);
-                }
-                show(status)?;
-                loop {
-                    match choices.recv_deadline(due) {
-                        Ok(newer) => choice = newer,
-                        Err(RecvTimeoutError::Timeout) => break,
-                        Err(RecvTimeoutError::Disconnected) => return Ok(Vec::new()),
-                    }
-                    show(tail.status(&mut namer, choice))?;
-                }
-                tail.follower.refresh()?;
-                if tail.should_start_over() {
-                    let again = Self { follower: tail.follower, filters, interval, once };
-                    return again.follow(Choice { account: None, ..choice }, choices, show);
-                }
+            let (status, due) = (live.status(choice), Instant::now() + interval);
+            if status.is_over || once {
+                let warnings = live.conclude(&status)?;
+                return show(status).map(|()| warnings);
             }
+            show(status)?;
+            loop {
+                match choices.recv_deadline(due) {
+                    Ok(newer) => choice = newer,
+                    Err(RecvTimeoutError::Timeout) => break,
+                    Err(RecvTimeoutError::Disconnected) => return Ok(Vec::new()),
+                }
+                show(live.status(choice))?;
+            }
+            let has_started_over = live.refresh()?;
+            choice.account.take_if(|_| has_started_over);
         }
     }
 }

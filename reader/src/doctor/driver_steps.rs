@@ -4,7 +4,7 @@
 //! arguments, and nothing is used after the call that ends it.
 
 use super::Report;
-use super::patient::{Measured, Refusal, STEP_BYTES, map_pages};
+use super::step::{Measured, Refusal, STEP_BYTES, map_pages};
 use cudarc::driver::sys::*;
 use memhook_format::record::Layer;
 use std::mem::MaybeUninit;

@@ -6,12 +6,12 @@
 mod driver_steps;
 pub mod patient;
 mod runtime_steps;
+mod step;
 
-use crate::replay::{Detail, Kind, Observer, Request, Step, replay};
-use crate::run::Run;
-use crate::units::bytes;
+use memhook_common::units::bytes;
+use memhook_engine::query::{self, RangeSums, Selection};
+use memhook_engine::run::Run;
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
 
 /// The driver rounds, and keeps tables of its own.
 const MAX_DRIVER_EXCESS_BYTES: u64 = 96 << 20;
@@ -40,44 +40,15 @@ pub struct Check {
     pub problem: Option<String>,
 }
 
-/// Allocated and abandoned bytes, by process and origin.
-#[derive(Default)]
-struct Sums(HashMap<(usize, u32), (u64, u64)>);
-
-impl Observer for Sums {
-    fn step(&mut self, step: &Step) {
-        let sums = self.0.entry((step.process, step.change.origin)).or_default();
-        match step.change.kind {
-            Kind::Allocate => sums.0 += step.change.delta_bytes.unsigned_abs(),
-            Kind::Abandon => sums.1 += step.change.delta_bytes.unsigned_abs(),
-            _ => {}
-        }
-    }
-}
-
 impl Report {
     /// Fills in what the log says. `run` is `None` if there is no log.
     pub fn judge(&mut self, run: Option<&Run>) {
-        let mut logged: HashMap<(String, &str), (u64, u64)> = HashMap::new();
-        if let Some(run) = run {
-            let mut sums = Sums::default();
-            let replayed = replay(
-                run,
-                &Request::everything(run).with(Detail { ranges: true, ..Detail::default() }),
-                &mut sums,
-            );
-            for ((process, origin), (allocated_bytes, left_bytes)) in sums.0 {
-                let origins = replayed.origins(process);
-                let origin = origins.origins.get(origin);
-                let layer = origin.account.layer().map_or("", |layer| layer.name());
-                let sum = logged.entry((origins.range_path(origin.range), layer)).or_default();
-                *sum = (sum.0 + allocated_bytes, sum.1 + left_bytes);
-            }
-        }
+        let logged = run.and_then(|run| query::range_sums(&Selection::everything(run)).ok());
+        let logged = logged.unwrap_or_default();
         let was_made = |check: &&mut Check| check.skipped.is_none() && check.problem.is_none();
         for check in self.checks.iter_mut().filter(was_made) {
-            let (logged_bytes, left_bytes) =
-                logged.get(&(check.name.clone(), &check.layer)).copied().unwrap_or_default();
+            let RangeSums { allocated_bytes: logged_bytes, left_bytes } =
+                logged.get(&(check.name.clone(), check.layer.clone())).copied().unwrap_or_default();
             let plausible = check.bytes.saturating_sub(MAX_DRIVER_SHORTFALL_BYTES)
                 ..=check.bytes + MAX_DRIVER_EXCESS_BYTES;
             check.logged_bytes = logged_bytes;

@@ -2,7 +2,7 @@
 
 use super::Report;
 use super::driver_steps::taking;
-use super::patient::{Refusal, STEP_BYTES};
+use super::step::{Refusal, STEP_BYTES};
 use libloading::Library;
 use memhook_format::record::Layer;
 

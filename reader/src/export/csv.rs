@@ -1,27 +1,26 @@
 //! The table of allocations as RFC 4180 text.
 
-use super::columns::{COLUMNS, Column, Sites};
-use super::{Output, Subject, allocations};
-use crate::names::Namer;
+use super::Output;
+use super::columns::{COLUMNS, Column};
+use memhook_engine::query::Allocations;
 use memhook_format::text::printable;
 use std::io;
 
-pub fn write(out: Output, subject: &Subject, namer: &mut Namer) -> io::Result<()> {
-    let sites = Sites::name_all(subject, namer);
-    let cells: Vec<_> = sites.texts.values().iter().map(|text| cell(text)).collect();
+pub fn write(out: Output, allocations: &Allocations) -> io::Result<()> {
+    let cells: Vec<_> = allocations.texts.iter().map(|text| cell(text)).collect();
     writeln!(out, "{}", COLUMNS.map(|(name, _)| name).join(","))?;
     let mut row = Vec::new();
-    allocations::for_each(subject, |allocation| {
+    allocations.for_each(&mut |allocation| {
         use io::Write;
-        let site = sites.of(&allocation);
+        let names = allocations.names_of(&allocation);
         row.clear();
         for (_, column) in COLUMNS {
             match column {
-                Column::Text(text) => row.extend(cells[text(site) as usize].as_bytes()),
+                Column::Text(text) => row.extend(cells[text(names) as usize].as_bytes()),
                 Column::Number(number) => {
-                    number(site, &allocation).map_or(Ok(()), |number| write!(row, "{number}"))?
+                    number(names, &allocation).map_or(Ok(()), |number| write!(row, "{number}"))?
                 }
-                Column::Flag(flag) => write!(row, "{}", flag(site, &allocation))?,
+                Column::Flag(flag) => write!(row, "{}", flag(names, &allocation))?,
             }
             row.push(b',');
         }

@@ -1,7 +1,7 @@
 //! One line for each stack, as flame graph tools read them: `outer;inner bytes`.
 
 use super::Output;
-use crate::views::rows::Row;
+use memhook_engine::query::Row;
 use memhook_format::text::printable;
 use std::io;
 

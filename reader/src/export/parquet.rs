@@ -1,9 +1,8 @@
 //! The table of allocations as Parquet, written one row group at a time.
 
-use super::allocations::{self, Allocation};
-use super::columns::{COLUMNS, Column, NO_TEXT, Sites};
-use super::{Output, Subject};
-use crate::names::Namer;
+use super::Output;
+use super::columns::{COLUMNS, Column, NO_TEXT};
+use memhook_engine::query::{Allocation, Allocations};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DataType, Int64Type};
 use parquet::errors::{ParquetError, Result};
@@ -14,19 +13,18 @@ use std::io;
 
 const ROWS_PER_GROUP: usize = 1 << 18;
 
-pub fn write(out: Output, subject: &Subject, namer: &mut Namer) -> io::Result<()> {
-    let sites = Sites::name_all(subject, namer);
-    let texts: Vec<_> = sites.texts.values().iter().map(|text| text.as_str().into()).collect();
+pub fn write(out: Output, allocations: &Allocations) -> io::Result<()> {
+    let texts: Vec<_> = allocations.texts.iter().map(|text| text.as_str().into()).collect();
     let (mut file, mut rows) = (begin(out).map_err(to_io_error)?, Vec::new());
-    allocations::for_each(subject, |allocation| {
+    allocations.for_each(&mut |allocation| {
         if rows.len() == ROWS_PER_GROUP {
-            write_group(&mut file, &sites, &texts, &rows).map_err(to_io_error)?;
+            write_group(&mut file, allocations, &texts, &rows).map_err(to_io_error)?;
             rows.clear();
         }
         rows.push(allocation);
         Ok(())
     })?;
-    write_group(&mut file, &sites, &texts, &rows).map_err(to_io_error)?;
+    write_group(&mut file, allocations, &texts, &rows).map_err(to_io_error)?;
     file.close().map(drop).map_err(to_io_error)
 }
 
@@ -58,26 +56,26 @@ fn begin(out: Output) -> Result<SerializedFileWriter<Output>> {
 
 fn write_group(
     file: &mut SerializedFileWriter<Output>,
-    sites: &Sites,
+    allocations: &Allocations,
     texts: &[ByteArray],
     rows: &[Allocation],
 ) -> Result<()> {
     let mut group = file.next_row_group()?;
     for (_, column) in COLUMNS {
         let writer = group.next_column()?.expect("the schema has every column");
-        let rows = rows.iter().map(|row| (sites.of(row), row));
+        let rows = rows.iter().map(|row| (allocations.names_of(row), row));
         match column {
             Column::Text(text) => write_column::<ByteArrayType>(
                 writer,
-                rows.map(|(site, _)| text(site))
+                rows.map(|(names, _)| text(names))
                     .map(|id| (id != NO_TEXT).then(|| texts[id as usize].clone())),
             ),
             Column::Number(number) => write_column::<Int64Type>(
                 writer,
-                rows.map(|(site, row)| number(site, row).map(|number| number as i64)),
+                rows.map(|(names, row)| number(names, row).map(|number| number as i64)),
             ),
             Column::Flag(flag) => {
-                write_column::<BoolType>(writer, rows.map(|(site, row)| Some(flag(site, row))))
+                write_column::<BoolType>(writer, rows.map(|(names, row)| Some(flag(names, row))))
             }
         }?;
     }

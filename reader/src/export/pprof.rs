@@ -1,15 +1,13 @@
 //! A heap profile in pprof's `profile.proto`, with the four sample types of Go's own.
 
-use super::{Output, Subject};
-use crate::FastMap;
-use crate::analysis::Held;
-use crate::names::{Frame, Key, Namer, Of};
-use crate::replay::{Interner, Kind, Observer, Step, replay};
+use super::Output;
+use crate::views::rows;
 use flate2::{Compression, write::GzEncoder};
+use memhook_common::FastMap;
+use memhook_engine::query::{Frame, Selection, StackProfile, StackSample};
 use memhook_format::text::printable;
 use prost::Message;
-use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 const SAMPLE_TYPES: [(&str, &str); 4] = [
     ("alloc_objects", "count"),
@@ -19,7 +17,8 @@ const SAMPLE_TYPES: [(&str, &str); 4] = [
 ];
 const MAPPING_ID: u64 = 1;
 
-/// Names are positions in `string_table`.
+/// Names are positions in `string_table`. Profiles that follow each other are one profile, so each
+/// sample is written as its own.
 #[derive(Message)]
 struct Profile {
     #[prost(message, repeated, tag = "1")]
@@ -50,16 +49,16 @@ struct ValueType {
 
 #[derive(Message)]
 struct Sample {
-    /// Innermost first.
-    #[prost(uint64, repeated, tag = "1")]
-    location_id: Vec<u64>,
+    /// Innermost first, packed. As a list, each of many millions would be measured twice.
+    #[prost(bytes = "vec", tag = "1")]
+    location_id: Vec<u8>,
     #[prost(uint64, repeated, tag = "2")]
     value: Vec<u64>,
     #[prost(message, repeated, tag = "3")]
     label: Vec<Label>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 struct Label {
     #[prost(uint32, tag = "1")]
     key: u32,
@@ -107,100 +106,88 @@ struct Function {
     filename: u32,
 }
 
-/// The values of `SAMPLE_TYPES`, by process and origin.
-struct Values {
-    account: usize,
-    sums: FastMap<(usize, u32), [u64; 4]>,
-}
+struct Strings(FastMap<String, u32>);
 
-impl Observer for Values {
-    fn step(&mut self, &Step { process, account, change, .. }: &Step) {
-        if account == self.account && change.kind == Kind::Allocate {
-            let [blocks, bytes, ..] = self.sums.entry((process, change.origin)).or_default();
-            (*blocks, *bytes) = (*blocks + 1, bytes.saturating_add_signed(change.delta_bytes));
-        }
+impl Strings {
+    fn id(&mut self, text: &str) -> u32 {
+        let next = self.0.len() as u32;
+        *self.0.entry(printable(text)).or_insert(next)
     }
 
-    fn open_window(&mut self, _: u64) {
-        self.sums.clear();
+    fn into_table(self) -> Vec<String> {
+        let mut table = vec![String::new(); self.0.len()];
+        self.0.into_iter().for_each(|(text, id)| table[id as usize] = text);
+        table
     }
 }
 
-#[derive(Default)]
-struct Builder {
-    profile: Profile,
-    strings: Interner<String>,
-    functions: FastMap<[u32; 2], u64>,
-    locations: FastMap<Frame, u64>,
+pub fn write(out: Output, selection: &Selection, profile: &mut StackProfile) -> io::Result<()> {
+    let (run, mut strings) = (selection.run, Strings(FastMap::from_iter([(String::new(), 0)])));
+    let mut out = BufWriter::with_capacity(256 << 10, GzEncoder::new(out, Compression::fast()));
+    let (mut labels, mut bytes) = (FastMap::default(), Vec::new());
+    profile.for_each_sample(|sample| {
+        let StackSample {
+            process,
+            frames,
+            allocated_blocks,
+            allocated_bytes,
+            held_blocks,
+            held_bytes,
+        } = sample;
+        let label: &mut Vec<Label> = labels.entry(process).or_insert_with(|| {
+            let numbers = [
+                ("pid", Some(run.processes[process].info.pid)),
+                ("rank", run.processes[process].rank()),
+            ];
+            let label = |(key, number): (_, Option<u32>)| {
+                Some(Label { text: strings.id(&number?.to_string()), key: strings.id(key) })
+            };
+            numbers.into_iter().filter_map(label).collect()
+        });
+        let value = vec![allocated_blocks, allocated_bytes, held_blocks, held_bytes];
+        let mut location_id = Vec::with_capacity(3 * frames.len());
+        frames
+            .into_iter()
+            .for_each(|id| prost::encoding::encode_varint(id.into(), &mut location_id));
+        let sample = vec![Sample { location_id, value, label: label.clone() }];
+        bytes.clear();
+        Profile { sample, ..Profile::default() }.encode(&mut bytes)?;
+        out.write_all(&bytes)
+    })?;
+    let first = &run.processes[selection.processes()[0]];
+    let filename = strings.id(first.info.command.first().map_or("", String::as_str));
+    let sample_type = SAMPLE_TYPES
+        .map(|(name, unit)| ValueType { name: strings.id(name), unit: strings.id(unit) });
+    let (location, function) = locations(profile.frames(), &mut strings);
+    let rest = Profile {
+        sample_type: sample_type.into(),
+        sample: Vec::new(),
+        mapping: vec![Mapping { id: MAPPING_ID, filename, has_functions: true }],
+        location,
+        function,
+        time_nanos: first.info.start_unix_ns,
+        comment: vec![strings.id(&rows::title(run, &profile.at))],
+        string_table: strings.into_table(),
+    };
+    out.write_all(&rest.encode_to_vec())?;
+    out.into_inner()?.finish().map(drop)
 }
 
-impl Builder {
-    fn string(&mut self, text: &str) -> u32 {
-        self.strings.id(printable(text))
-    }
-
-    fn location(&mut self, frame: Frame) -> u64 {
-        if let Some(&id) = self.locations.get(&frame) {
-            return id;
-        }
+/// A location's id is its frame's position. The first frame is blank, and pprof has no id 0.
+fn locations(frames: &[Frame], strings: &mut Strings) -> (Vec<Location>, Vec<Function>) {
+    let (mut functions, mut function_ids) = (Vec::new(), FastMap::default());
+    let location = |(id, frame): (u64, &Frame)| {
         let file = frame.file.as_ref().or(frame.binary.as_ref()).map_or("", String::as_str);
-        let [name, filename] = [&frame.function, file].map(|text| self.string(text));
-        let Profile { function: functions, location: locations, .. } = &mut self.profile;
-        let function_id = *self.functions.entry([name, filename]).or_insert_with(|| {
+        let [name, filename] = [&frame.function, file].map(|text| strings.id(text));
+        let function_id = *function_ids.entry([name, filename]).or_insert_with(|| {
             functions.push(Function { id: functions.len() as u64 + 1, name, filename });
             functions.len() as u64
         });
-        let (id, line) = (locations.len() as u64 + 1, frame.line.unwrap_or(0));
-        locations.push(Location { id, mapping_id: MAPPING_ID, line: Line { function_id, line } });
-        self.locations.insert(frame, id);
-        id
-    }
-}
-
-/// `held` is what was in use in `account` at the moment that `title` names.
-pub fn write(
-    out: Output,
-    subject: &Subject,
-    namer: &mut Namer,
-    (account, held): (usize, &[Held]),
-    title: &str,
-) -> io::Result<()> {
-    let mut values = Values { account, sums: FastMap::default() };
-    replay(subject.run, subject.request, &mut values);
-    for held in held {
-        let [.., blocks, bytes] = values.sums.entry((held.process, held.origin)).or_default();
-        (*blocks, *bytes) = (held.blocks, held.bytes);
-    }
-    let mut builder = Builder::default();
-    for ((process, origin), value) in values.sums.into_iter().collect::<BTreeMap<_, _>>() {
-        let of = Of { process, origins: subject.replayed.origins(process) };
-        let mut frames = namer.frames(of, of.origins.origins.get(origin).stack);
-        if frames.is_empty() {
-            let function = namer.label(of, origin, Key::Stack).name;
-            frames.push(Frame { function, ..Frame::default() });
+        Location {
+            id,
+            mapping_id: MAPPING_ID,
+            line: Line { function_id, line: frame.line.unwrap_or(0) },
         }
-        let location_id = frames.into_iter().rev().map(|frame| builder.location(frame)).collect();
-        let about = &subject.run.processes[process];
-        let labels = [("pid", Some(about.info.pid)), ("rank", about.rank())];
-        let label = labels.into_iter().filter_map(|(key, number)| {
-            Some(Label { text: builder.string(&number?.to_string()), key: builder.string(key) })
-        });
-        let sample = Sample { location_id, value: value.into(), label: label.collect() };
-        builder.profile.sample.push(sample);
-    }
-    let first = &subject.run.processes[subject.request.processes[0]];
-    let filename = builder.string(first.info.command.first().map_or("", String::as_str));
-    let sample_type = SAMPLE_TYPES
-        .map(|(name, unit)| ValueType { name: builder.string(name), unit: builder.string(unit) });
-    let profile = Profile {
-        sample_type: sample_type.into(),
-        mapping: vec![Mapping { id: MAPPING_ID, filename, has_functions: true }],
-        time_nanos: first.info.start_unix_ns,
-        comment: vec![builder.string(title)],
-        string_table: builder.strings.values().into(),
-        ..builder.profile
     };
-    let mut compressed = GzEncoder::new(out, Compression::fast());
-    compressed.write_all(&profile.encode_to_vec())?;
-    compressed.finish().map(drop)
+    ((0..).zip(frames).skip(1).map(location).collect(), functions)
 }

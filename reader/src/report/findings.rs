@@ -1,116 +1,140 @@
-//! The foot of the page: growing lines, failed allocations and processes.
+//! The foot of the page: failed allocations, growing lines and processes.
 
 use super::answer::line;
-use super::html::{Html, html};
-use super::scopes::{Part, importance};
-use super::timeline::{failed_account, shown_failures};
-use crate::names::{Key, Namer, Of};
-use crate::units::{self, bytes, shortened};
-use crate::views::leaks::{self, Leak};
-use crate::views::rows::{self, Row};
-use crate::views::summary::{Summary, short_command};
+use crate::views::summary::{describe_end, describe_peak};
+use maud::{Markup, html};
+use memhook_common::limited;
+use memhook_common::units::{self, bytes, shortened};
+use memhook_engine::query::{PartReport, Report, Summary};
+use memhook_engine::run::Run;
 
-const MAX_GROWING_LINES: usize = 20;
 const MAX_PROCESSES: usize = 2048;
 
-/// Says that a table is not whole, if it is not.
-fn left_out(count: usize, shown: usize, command: &str) -> Html {
-    match count.saturating_sub(shown) {
-        0 => Html::default(),
-        hidden => html!(
-            r#"<p class="dim">And {} more, which <code>memhook {}</code> lists.</p>"#,
-            units::count(hidden as u64),
-            command
-        ),
+pub fn of_part(run: &Run, part: &PartReport) -> Markup {
+    html! {
+        @if !part.failures.is_empty() { (failures(run, part)) }
+        (growing(run, &part.summary))
     }
 }
 
-pub fn growing(summary: &Summary, namer: &mut Namer) -> Html {
-    let run = summary.run;
-    let mut found = leaks::find(run, &summary.request, &summary.replayed, namer);
-    found.retain(|leak| summary.filter.matches(run, &leak.account));
-    let rows = rows::limited(&found, MAX_GROWING_LINES).iter().map(|leak| {
-        let Leak { account, row, bytes_per_second } = leak;
-        html!(
-            r#"<tr><td>{}/s</td><td>{}</td><td>{}</td><td class="text">{}</td><th>{}</th></tr>"#,
-            bytes(*bytes_per_second),
-            bytes(row.bytes),
-            units::count(row.blocks),
-            account.label(run),
-            line(row, namer),
-        )
-    });
-    let body = match rows.collect::<Html>() {
-        rows if rows.is_empty() => {
-            html!(r#"<p class="dim">Nothing keeps growing after warm-up.</p>"#)
+/// The columns are figures, then texts, then a name.
+fn table(figures: &[&str], texts: &[&str], name: &str, rows: Markup) -> Markup {
+    html! {
+        table.lines {
+            thead { tr {
+                @for heading in figures { td { (heading) } }
+                @for heading in texts { td.text { (heading) } }
+                th { (name) }
+            } }
+            tbody { (rows) }
         }
-        rows => html!(
-            r#"<p class="dim">These still grow after warm-up. Layers overlap, so one leak may show in several.</p><div class="wide"><table class="lines"><thead><tr><td>rate</td><td>grew to</td><td>blocks</td><td class="text">account</td><th>line</th></tr></thead><tbody>{}</tbody></table></div>{}"#,
-            rows,
-            left_out(found.len(), MAX_GROWING_LINES, "leaks --limit 0"),
-        ),
+    }
+}
+
+/// Says that a table is not whole, if it is not.
+fn left_out(count: usize, shown: usize, command: &str) -> Markup {
+    html! {
+        @if count > shown {
+            p.dim {
+                "And " (units::count((count - shown) as u64)) " more, which "
+                code { "memhook " (command) } " lists."
+            }
+        }
+    }
+}
+
+fn growing(run: &Run, Summary { leaks, leak_count, .. }: &Summary) -> Markup {
+    let rows = html! {
+        @for leak in leaks {
+            tr {
+                td { (bytes(leak.bytes_per_second)) "/s" }
+                td { (bytes(leak.row.bytes)) }
+                td { (units::count(leak.row.blocks)) }
+                td.text { (leak.account.label(run)) }
+                th { (line(&leak.row)) }
+            }
+        }
     };
-    html!(r#"<section class="panel growing"><h2>Growing lines</h2>{}</section>"#, body)
+    html! {
+        section.panel.growing {
+            h2 { "Growing lines" }
+            @if leaks.is_empty() {
+                p.dim { "Nothing keeps growing after warm-up." }
+            } @else {
+                p.dim { "These still grow after warm-up. Layers overlap, so one leak may show in several." }
+                div.wide { (table(&["rate", "grew to", "blocks"], &["account"], "line", rows)) }
+                (left_out(*leak_count, leaks.len(), "leaks --limit 0"))
+            }
+        }
+    }
 }
 
-pub fn failures(summary: &Summary, namer: &mut Namer) -> Html {
-    let (shown, count) = shown_failures(summary);
-    if shown.is_empty() {
-        return Html::default();
+fn failures(run: &Run, PartReport { failures, failure_count, .. }: &PartReport) -> Markup {
+    let rows = html! {
+        @for (position, shown) in failures.iter().enumerate() {
+            @let failure = &shown.about.failure;
+            tr {
+                td { button.link data-failure=(position) { (units::time(failure.time_ns)) } }
+                td { (bytes(failure.bytes)) }
+                td { (run.processes[shown.process].info.pid) }
+                td.text { (shown.about.account.label(run)) }
+                td.text { @if failure.is_recovered { "recovered" } @else { "failed" } }
+                th { (line(&shown.line)) }
+            }
+        }
+    };
+    html! {
+        section.panel.failures {
+            h2 { "Failed allocations" }
+            div.wide { (table(&["at", "asked for", "pid"], &["account", "outcome"], "line", rows)) }
+            (left_out(*failure_count, failures.len(), "summary --json"))
+        }
     }
-    let rows = shown.iter().enumerate().map(|(position, &(process, failure))| {
-        let of = Of { process, origins: summary.replayed.origins(process) };
-        let label = namer.label(of, failure.origin, Key::Line);
-        html!(
-            r#"<tr><td><button class="link" data-failure="{}">{}</button></td><td>{}</td><td>{}</td><td class="text">{}</td><td class="text">{}</td><th>{}</th></tr>"#,
-            position,
-            units::time(failure.time_ns),
-            bytes(failure.bytes),
-            summary.run.processes[process].info.pid,
-            failed_account(summary, (process, failure)).label(summary.run),
-            if failure.is_recovered { "recovered" } else { "failed" },
-            line(&Row { label, bytes: 0, blocks: 0, process }, namer),
-        )
-    });
-    html!(
-        r#"<section class="panel failures"><h2>Failed allocations</h2><div class="wide"><table class="lines"><thead><tr><td>at</td><td>asked for</td><td>pid</td><td class="text">account</td><td class="text">outcome</td><th>line</th></tr></thead><tbody>{}</tbody></table></div>{}</section>"#,
-        rows.collect::<Html>(),
-        left_out(count, shown.len(), "summary --json"),
-    )
 }
 
-/// The most important first. Each links to its own scope, if the page has that.
-pub fn processes(whole: &Summary, parts: &[Part]) -> Html {
-    let mut ids: Vec<_> = whole.replayed.outcomes.keys().copied().collect();
-    if ids.len() < 2 {
-        return Html::default();
+/// The most important first. Each links to its own part, if the page has that.
+pub fn processes(run: &Run, report: &Report) -> Markup {
+    let mut all: Vec<_> = report.parts[0].summary.processes.iter().collect();
+    if all.len() < 2 {
+        return Markup::default();
     }
-    ids.sort_by_cached_key(|&process| std::cmp::Reverse(importance(whole, process)));
-    let scope_of = |id: usize| parts.iter().position(|part| part.processes == [id]);
-    let rows = rows::limited(&ids, MAX_PROCESSES).iter().map(|&id| {
-        let process = &whole.run.processes[id];
-        let [peak, account] = whole.describe_peak(whole.headline_of(id).as_ref());
-        html!(
-            r#"<tr><td>{}</td><td>{}</td><td>{}</td><td class="text">{}</td><td class="text">{}</td><th>{}</th></tr>"#,
-            scope_of(id).map_or(process.info.pid.into(), |part| html!(
-                r#"<button class="link" data-choose="{}">{}</button>"#,
-                part + 1,
-                process.info.pid
-            )),
-            process.rank().map(|rank| rank.to_string()).unwrap_or_default(),
-            peak,
-            account,
-            whole.describe_end(id),
-            shortened(&short_command(process), 100),
-        )
-    });
-    let advice = ids.iter().any(|&id| scope_of(id).is_none()).then(|| {
-        html!(r#"<p class="dim">For a process without a link, write its own page with <code>memhook report --pid</code> or <code>--rank</code>.</p>"#)
-    });
-    html!(
-        r#"<section class="panel processes"><h2>Processes</h2><div class="long"><table class="lines"><thead><tr><td>pid</td><td>rank</td><td>peak</td><td class="text">account</td><td class="text">end</td><th>command</th></tr></thead><tbody>{}</tbody></table></div>{}{}</section>"#,
-        rows.collect::<Html>(),
-        left_out(ids.len(), MAX_PROCESSES, "summary --json"),
-        advice.unwrap_or_default(),
-    )
+    all.sort_by_key(|process| std::cmp::Reverse(process.importance()));
+    let part_of = |id: usize| {
+        report
+            .parts
+            .iter()
+            .position(|it| matches!(&it.summary.processes[..], [only] if only.id == id))
+    };
+    let rows = html! {
+        @for summary in limited(&all, MAX_PROCESSES) {
+            @let (process, [peak, account]) = (&run.processes[summary.id], describe_peak(run, summary));
+            tr {
+                td {
+                    @if let Some(part) = part_of(summary.id) {
+                        button.link data-choose=(part) { (process.info.pid) }
+                    } @else {
+                        (process.info.pid)
+                    }
+                }
+                td { @if let Some(rank) = process.rank() { (rank) } }
+                td { (peak) }
+                td.text { (account) }
+                td.text { (describe_end(run, summary)) }
+                th { (shortened(&process.short_command(), 100)) }
+            }
+        }
+    };
+    html! {
+        section.panel.processes {
+            h2 { "Processes" }
+            div.long { (table(&["pid", "rank", "peak"], &["account", "end"], "command", rows)) }
+            (left_out(all.len(), MAX_PROCESSES, "summary --json"))
+            @if all.iter().any(|process| part_of(process.id).is_none()) {
+                p.dim {
+                    "For a process without a link, write its own page with "
+                    code { "memhook report --pid" } " or " code { "--rank" } "."
+                }
+            }
+        }
+    }
 }

@@ -9,11 +9,12 @@ pub use tally::Tally;
 
 pub use procfs::Watched;
 
-use crate::log::LogWriter;
-use crate::run::log_files;
 use crate::system;
+use memhook_common::files;
+use memhook_engine::log::SamplesWriter;
+use memhook_engine::run::log_files;
 use memhook_format::header::{FILE_EXTENSION, SAMPLES_EXTENSION};
-use memhook_format::note::{Note, Sample, SamplerInfo};
+use memhook_format::note::{Sample, SamplerInfo};
 use memhook_format::settings::file_name_part;
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
@@ -53,7 +54,7 @@ pub struct Sampler {
     sources: Sources,
     seen_files: HashSet<PathBuf>,
     watched: BTreeMap<u32, procfs::Watched>,
-    output: Option<LogWriter<File>>,
+    output: Option<SamplesWriter<File>>,
 }
 
 impl Sampler {
@@ -84,14 +85,12 @@ impl Sampler {
         }
         let output = match &mut self.output {
             Some(output) => output,
-            None => self
-                .output
-                .insert(LogWriter::new(self.create_file()?, &Note::Sampler(self.info.clone()))?),
+            None => self.output.insert(SamplesWriter::new(self.create_file()?, self.info.clone())?),
         };
         if system::is_disk_nearly_full(&self.folder) {
             return Err(io::ErrorKind::StorageFull.into());
         }
-        output.note(&Note::Sample(sample)).map(|()| true)
+        output.add(&sample).map(|()| true)
     }
 
     fn find_new_processes(&mut self) {
@@ -102,7 +101,7 @@ impl Sampler {
                 && file.metadata().is_ok_and(|file| file.len() > 0)
             {
                 self.watched.extend(
-                    system::is_being_written(&file).then(|| (pid, procfs::Watched::new(pid))),
+                    files::is_being_written(&file).then(|| (pid, procfs::Watched::new(pid))),
                 );
                 self.seen_files.insert(path);
             }
@@ -115,7 +114,14 @@ impl Sampler {
             file_name_part(self.info.host.as_bytes()),
             system::monotonic_ns()
         );
-        File::options().write(true).create_new(true).mode(0o600).open(self.folder.join(name))
+        let file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(self.folder.join(name))?;
+        // By this a reader knows that the journal may change under it.
+        files::lock_until_closed(&file);
+        Ok(file)
     }
 }
 

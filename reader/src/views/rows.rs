@@ -1,81 +1,13 @@
-//! Holdings grouped under their names.
+//! Rows, and the accounts that they are of, in words.
 
-use crate::FastMap;
-use crate::analysis::Held;
-use crate::names::{Key, Label, Namer, Of};
-use crate::replay::Origins;
-use crate::units::{self, shortened};
+use memhook_common::units::{self, shortened};
+use memhook_engine::query::{AccountAt, Label, LargerMappings, Row, When};
+use memhook_engine::run::Run;
+use memhook_format::text::printable;
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use std::io::{self, Write};
 
 const MAX_PLAIN_NAME_BYTES: usize = 100;
-
-#[derive(Clone, Debug)]
-pub struct Row {
-    pub label: Label,
-    pub bytes: u64,
-    pub blocks: u64,
-    /// One of the processes that hold them.
-    pub process: usize,
-}
-
-/// Largest first.
-pub fn group<'a>(
-    namer: &mut Namer,
-    origins: impl Fn(usize) -> &'a Origins,
-    held: &[Held],
-    key: Key,
-) -> Vec<Row> {
-    let mut by_label: BTreeMap<Label, (u64, u64, usize)> = BTreeMap::new();
-    for &Held { process, origin, bytes, blocks } in held {
-        let sum = by_label
-            .entry(namer.label(Of { process, origins: origins(process) }, origin, key))
-            .or_insert((0, 0, process));
-        (sum.0, sum.1) = (sum.0.saturating_add(bytes), sum.1 + blocks);
-    }
-    let mut rows: Vec<_> = by_label
-        .into_iter()
-        .map(|(label, (bytes, blocks, process))| Row { label, bytes, blocks, process })
-        .collect();
-    rows.sort_by_key(|row| std::cmp::Reverse(row.bytes));
-    rows
-}
-
-/// As `group` by stack, but rows that cannot be among the first `limit` have no label.
-pub fn largest_stacks<'a>(
-    namer: &mut Namer,
-    origins: impl Fn(usize) -> &'a Origins,
-    held: &[Held],
-    limit: usize,
-) -> Vec<Row> {
-    let mut by_identity = FastMap::<Vec<u32>, Held>::default();
-    for &one in held {
-        let of = Of { process: one.process, origins: origins(one.process) };
-        let sum = by_identity.entry(namer.stack_identity(of, one.origin)).or_insert(Held {
-            bytes: 0,
-            blocks: 0,
-            ..one
-        });
-        (sum.bytes, sum.blocks) = (sum.bytes.saturating_add(one.bytes), sum.blocks + one.blocks);
-    }
-    let mut sums: Vec<_> = by_identity.into_values().collect();
-    sums.sort_by_key(|sum| std::cmp::Reverse(sum.bytes));
-    // Equal sizes go by their labels.
-    let least_bytes = limited(&sums, limit).last().map_or(0, |sum| sum.bytes);
-    let (named, others) = sums.split_at(sums.partition_point(|sum| sum.bytes >= least_bytes));
-    let unnamed = |&Held { process, bytes, blocks, .. }| Row {
-        label: Label::default(),
-        bytes,
-        blocks,
-        process,
-    };
-    group(namer, origins, named, Key::Stack).into_iter().chain(others.iter().map(unnamed)).collect()
-}
-
-/// The first `limit`, or with 0 all.
-pub fn limited<T>(rows: &[T], limit: usize) -> &[T] {
-    if limit == 0 { rows } else { &rows[..rows.len().min(limit)] }
-}
 
 /// A label as text shows it, with paths under the working folder made short.
 pub fn shown_name(label: &Label) -> String {
@@ -121,25 +53,56 @@ pub fn share(bytes: u64, total_bytes: u64) -> String {
     format!("{:.0}%", 100.0 * bytes as f64 / total_bytes.max(1) as f64)
 }
 
-impl Row {
-    pub fn to_json(&self) -> Value {
-        json!({"name": self.label.name, "bytes": self.bytes, "count": self.blocks, "inherited": self.label.is_inherited})
+pub fn to_json(row: &Row) -> Value {
+    let Row { label, bytes, blocks, range, .. } = row;
+    let mut value = json!({"name": label.name, "bytes": bytes, "count": blocks, "inherited": label.is_inherited});
+    if let Some(range) = range {
+        value["range_count"] = range.runs.into();
+        value["range_peak_bytes"] = range.peak_bytes.into();
+        value["range_growth_bytes"] = range.growth_bytes.into();
     }
+    value
+}
 
-    /// The name, and the source text if there is any.
-    pub fn described(&self, namer: &mut Namer) -> String {
-        let source = namer
-            .source_text(self.process, &self.label)
-            .map(|text| format!("   {}", shortened(&text, 64)));
-        let name = shown_name(&self.label);
-        let name = if name.len() > MAX_PLAIN_NAME_BYTES { abridged(&name) } else { name };
-        format!("{name}{}", source.unwrap_or_default())
-    }
+/// The name, and the source text if there is any.
+pub fn described(row: &Row) -> String {
+    let source = row.source_text.as_ref().map(|text| format!("   {}", shortened(text, 64)));
+    let name = shown_name(&row.label);
+    let name = if name.len() > MAX_PLAIN_NAME_BYTES { abridged(&name) } else { name };
+    format!("{name}{}", source.unwrap_or_default())
+}
 
-    /// Size, share and blocks.
-    pub fn figures(&self, total_bytes: u64) -> [String; 3] {
-        [units::bytes(self.bytes), share(self.bytes, total_bytes), units::count(self.blocks)]
-    }
+/// Size, share and blocks.
+pub fn figures(row: &Row, total_bytes: u64) -> [String; 3] {
+    [units::bytes(row.bytes), share(row.bytes, total_bytes), units::count(row.blocks)]
+}
+
+/// "cuda:0 driver at its peak (1.20 s)"
+pub fn title(run: &Run, at: &AccountAt) -> String {
+    let time = units::time(at.time_ns.unwrap_or(0));
+    let when = match at.when {
+        When::Peak => format!("its peak ({time})"),
+        When::End => "the end".into(),
+        When::Failure { is_after_loss: true } => {
+            format!("the end of its recording, before the failed allocation ({time})")
+        }
+        When::Failure { .. } => format!("the failed allocation ({time})"),
+        When::Kill { process } => {
+            format!("the end of {}, which was killed ({time})", run.processes[process].label())
+        }
+        When::Time => time,
+    };
+    format!("{} at {when}", at.account.label(run))
+}
+
+pub fn write_hint(
+    out: &mut dyn Write,
+    run: &Run,
+    mappings: &Option<LargerMappings>,
+) -> io::Result<()> {
+    let Some(LargerMappings { account, peak_bytes }) = mappings else { return Ok(()) };
+    let (label, size) = (printable(&account.label(run)), units::bytes(*peak_bytes));
+    writeln!(out, "  {label} peaked higher, at {size}; --layer mmap covers that.")
 }
 
 #[cfg(test)]

@@ -1,49 +1,50 @@
 //! A status as text or as one line of JSON.
 
-use super::Status;
-use super::status::AccountStatus;
-use crate::units::{self, bytes};
+use super::words;
 use crate::views::table::Table;
 use crate::views::{JSON_SCHEMA, Style, rows, sparkline};
+use memhook_common::units::{self, bytes};
+use memhook_engine::query::{LiveAccount, Status};
 use serde_json::{Value, json};
 use std::io::{self, Write};
 
 const CHART_WIDTH: usize = 20;
 
 pub fn write_text(out: &mut dyn Write, style: Style, status: &Status) -> io::Result<()> {
-    writeln!(out, "{}", style.heading(&status.title()))?;
-    status.alarms.iter().try_for_each(|alarm| writeln!(out, "  {}", style.alarm(alarm)))?;
+    writeln!(out, "{}", style.heading(&words::title(status)))?;
+    words::alarms(status).iter().try_for_each(|alarm| writeln!(out, "  {}", style.alarm(alarm)))?;
     if status.accounts.is_empty() {
         return writeln!(out, "  No allocation so far.");
     }
     let mut table = Table::new("lrrrrl");
-    table.row(["account", status.current_heading(), "peak", "at", "allocs", "over time"]);
+    table.row(["account", words::current_heading(status), "peak", "at", "allocs", "over time"]);
     for account in &status.accounts {
         table.row([
             account.label.clone(),
             bytes(account.current_bytes),
-            account.peak(),
+            words::peak(account),
             units::time(account.peak_time_ns),
             units::count(account.allocations),
             sparkline(&account.curve.maxima(status.time_ns, CHART_WIDTH), account.peak_bytes),
         ]);
     }
     table.write(out)?;
-    let Some((heading, total_bytes)) = status.about_lines().filter(|_| !status.lines.is_empty())
+    let Some((heading, total_bytes)) =
+        words::about_lines(status).filter(|_| !status.lines.is_empty())
     else {
         return Ok(());
     };
     writeln!(out, "{}", style.heading(&heading))?;
     let mut table = Table::new("rrl");
     for line in &status.lines {
-        let size = line.row.bytes;
-        table.row([&bytes(size), &rows::share(size, total_bytes), &line.description]);
+        let size = line.bytes;
+        table.row([&bytes(size), &rows::share(size, total_bytes), &rows::described(line)]);
     }
     table.write(out)
 }
 
 pub fn to_json(status: &Status) -> Value {
-    let account = |account: &AccountStatus| {
+    let account = |account: &LiveAccount| {
         json!({
             "host": account.host,
             "device": account.device,
@@ -56,20 +57,20 @@ pub fn to_json(status: &Status) -> Value {
         })
     };
     let top = status.chosen.map(|chosen| {
-        let AccountStatus { host, device, layer, .. } = &status.accounts[chosen];
+        let LiveAccount { host, device, layer, .. } = &status.accounts[chosen];
         json!({
             "host": host,
             "device": device,
             "layer": layer,
             "at": if status.are_lines_at_peak { "peak" } else { "now" },
-            "rows": status.lines.iter().map(|line| line.row.to_json()).collect::<Vec<_>>(),
+            "rows": status.lines.iter().map(rows::to_json).collect::<Vec<_>>(),
         })
     });
     json!({
         "schema": JSON_SCHEMA,
         "running": !status.is_over,
-        "state": status.state,
-        "alarms": status.alarms,
+        "state": words::state(status),
+        "alarms": words::alarms(status),
         "accounts": status.accounts.iter().map(account).collect::<Vec<_>>(),
         "top": top,
         "time_ns": status.time_ns,

@@ -1,9 +1,9 @@
 //! Draws a status on the whole terminal.
 
-use super::Status;
-use super::status::AccountStatus;
-use crate::units::{self, bytes};
+use super::words;
 use crate::views::{rows, sparkline};
+use memhook_common::units::{self, bytes};
+use memhook_engine::query::{LiveAccount, Status};
 use memhook_format::text::printable;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
@@ -22,10 +22,11 @@ pub fn draw_waiting(frame: &mut Frame, name: &str) {
 }
 
 pub fn draw(frame: &mut Frame, status: &Status) {
-    let alarms = status.alarms.iter().map(|alarm| Line::from(printable(alarm)).red().bold());
+    let alarms =
+        words::alarms(status).into_iter().map(|alarm| Line::from(printable(&alarm)).red().bold());
     let warnings = status.warnings.iter().take(MAX_WARNINGS);
     let warnings = warnings.map(|it| Line::from(format!("warning: {}", printable(it))).yellow());
-    let title = Line::from(printable(&status.title())).bold();
+    let title = Line::from(printable(&words::title(status))).bold();
     let head: Text = std::iter::once(title).chain(alarms).chain(warnings).collect();
     let account_rows = (status.accounts.len() + 2).min((frame.area().height * 2 / 5).max(3).into());
     let [head_area, accounts_area, chart_area, lines_area, keys_area] = Layout::vertical([
@@ -58,7 +59,7 @@ fn right(text: impl Into<String>) -> Line<'static> {
 }
 
 fn draw_accounts(frame: &mut Frame, area: Rect, status: &Status) {
-    let label = |account: &AccountStatus| Line::from(printable(&account.label));
+    let label = |account: &LiveAccount| Line::from(printable(&account.label));
     let label_width = status.accounts.iter().map(|it| label(it).width()).max().unwrap_or(0);
     let widths = [label_width.clamp(7, 40) as u16, SIZE_WIDTH, SIZE_WIDTH, 10, 13];
     let chart_width =
@@ -68,13 +69,13 @@ fn draw_accounts(frame: &mut Frame, area: Rect, status: &Status) {
         Row::new([
             label(account),
             right(bytes(account.current_bytes)),
-            right(account.peak()),
+            right(words::peak(account)),
             right(units::time(account.peak_time_ns)),
             right(units::count(account.allocations)),
             Line::from(sparkline(&maxima, account.peak_bytes)).cyan(),
         ])
     });
-    let figures = [status.current_heading(), "peak", "at", "allocs"].map(right);
+    let figures = [words::current_heading(status), "peak", "at", "allocs"].map(right);
     let table = Table::new(rows, widths.into_iter().chain([chart_width]).map(Length))
         .header(Row::new(std::iter::once(Line::from("account")).chain(figures)).dim())
         .block(section("Accounts"))
@@ -83,7 +84,7 @@ fn draw_accounts(frame: &mut Frame, area: Rect, status: &Status) {
     frame.render_stateful_widget(table, area, &mut TableState::new().with_selected(status.chosen));
 }
 
-fn draw_chart(frame: &mut Frame, area: Rect, status: &Status, account: &AccountStatus) {
+fn draw_chart(frame: &mut Frame, area: Rect, status: &Status, account: &LiveAccount) {
     let of_capacity = account.capacity_bytes.map(|capacity| {
         format!(": {} of {}", rows::share(account.current_bytes, capacity), bytes(capacity))
     });
@@ -101,21 +102,21 @@ fn draw_chart(frame: &mut Frame, area: Rect, status: &Status, account: &AccountS
     let shares = maxima.map(|level| if level == 0 { 0 } else { share(level).max(least) });
     frame.render_widget(Sparkline::default().data(shares).max(FULL).cyan(), plot);
     let [top, _, bottom] = Layout::vertical([Length(1), Fill(1), Length(1)]).areas(sizes);
-    frame.render_widget(right(account.peak()).dim(), top);
+    frame.render_widget(right(words::peak(account)).dim(), top);
     frame.render_widget(right("0").dim(), bottom);
     frame.render_widget(Line::from(units::time(status.from_ns)).dim(), times);
     frame.render_widget(right(units::time(status.time_ns)).dim(), times);
 }
 
 fn draw_lines(frame: &mut Frame, area: Rect, status: &Status) {
-    let Some((heading, total_bytes)) = status.about_lines() else { return };
+    let Some((heading, total_bytes)) = words::about_lines(status) else { return };
     let room = area.width.saturating_sub(SIZE_WIDTH + 6).into();
     let rows = status.lines.iter().map(|line| {
-        let [size, share, _] = line.row.figures(total_bytes);
-        let name = printable(&rows::shown_name(&line.row.label));
+        let [size, share, _] = rows::figures(line, total_bytes);
+        let name = printable(&rows::shown_name(&line.label));
         // The end of a path says more than its start.
         let text = match name.chars().count().saturating_sub(room) {
-            0 => printable(&line.description),
+            0 => printable(&rows::described(line)),
             excess => std::iter::once('…').chain(name.chars().skip(excess + 1)).collect(),
         };
         Row::new([right(size), right(share), text.into()])

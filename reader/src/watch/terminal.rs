@@ -1,9 +1,10 @@
 //! Owns the terminal and its keys. Reading goes on in another thread, so keys always answer.
 
-use super::{Choice, Status, screen};
-use crate::system::{self, Signals};
+use super::screen;
+use crate::signals::{self, Signals};
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
+use memhook_engine::query::{LineChoice, Status};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use std::io::IsTerminal;
@@ -37,15 +38,15 @@ impl Session {
     pub fn show(
         self,
         name: &str,
-        choice: Choice,
+        choice: LineChoice,
         statuses: &Receiver<Status>,
-        choices: &Sender<Choice>,
+        choices: &Sender<LineChoice>,
     ) -> Result<Left> {
         let shown = ratatui::try_init()
             .and_then(|mut terminal| self.run(&mut terminal, name, choice, statuses, choices));
         _ = ratatui::try_restore();
         if let Ok(Left::BySignal(signal)) = shown {
-            system::die_of(signal);
+            signals::die_of(signal);
         }
         shown.context("cannot use this terminal; try `memhook watch | cat`")
     }
@@ -54,9 +55,9 @@ impl Session {
         &self,
         terminal: &mut DefaultTerminal,
         name: &str,
-        mut choice: Choice,
+        mut choice: LineChoice,
         statuses: &Receiver<Status>,
-        choices: &Sender<Choice>,
+        choices: &Sender<LineChoice>,
     ) -> std::io::Result<Left> {
         let (mut status, mut is_stale) = (None, true);
         loop {
@@ -95,7 +96,7 @@ fn is_quit(key: KeyEvent) -> bool {
         || (key.modifiers == KeyModifiers::CONTROL && matches!(key.code, KeyCode::Char('c' | 'd')))
 }
 
-fn choose(choice: &mut Choice, key: KeyEvent, status: Option<&Status>) {
+fn choose(choice: &mut LineChoice, key: KeyEvent, status: Option<&Status>) {
     let accounts = status.map_or(&[][..], |status| &status.accounts);
     let step = match key.code {
         KeyCode::Char('p') => return choice.is_at_peak ^= true,

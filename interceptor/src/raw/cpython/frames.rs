@@ -24,13 +24,6 @@ pub struct RawFrame {
 }
 
 impl RawFrame {
-    #[inline(always)]
-    fn differs(&self, other: &Self) -> bool {
-        (self.previous ^ other.previous | self.code ^ other.code) as u64
-            | self.position ^ other.position
-            != 0
-    }
-
     pub fn is_outermost(&self) -> bool {
         self.previous == 0
     }
@@ -144,15 +137,21 @@ impl<'a> Frames<'a> {
         }
     }
 
-    /// Goes past the next frame if it looks like `known`. The address after it is taken from `known`,
-    /// where it is the same, so that the processor need not wait for this frame to read the next.
-    #[inline(always)]
-    pub fn skip_if_like(&mut self, known: &RawFrame) -> bool {
-        let is_same = self.peek().is_some_and(|frame| !frame.differs(known));
-        if is_same {
-            self.address = known.previous;
+    /// Goes past the frames that look like `known`, from its end, and tells how many of those are left.
+    /// Each next address is taken from `known`, where it is the same, so that the processor need not
+    /// wait for one frame to read the next.
+    #[inline(never)]
+    pub fn skip_like(&mut self, known: &[RawFrame]) -> usize {
+        let (mut rest, mut left) = (*self, known);
+        while let Some((known, outer)) = left.split_last()
+            && let Some(frame) = rest.peek()
+            && (frame.previous, frame.code, frame.position)
+                == (known.previous, known.code, known.position)
+        {
+            (rest.address, left) = (known.previous, outer);
         }
-        is_same
+        self.address = rest.address;
+        left.len()
     }
 
     /// The live frame at the address where `raw` was read.

@@ -7,7 +7,11 @@ use crate::stacks::cache::Cache;
 use crate::stacks::numbers;
 use memhook_format::record::Record;
 
-const MAX_CACHED: usize = 1 << 19;
+/// A server may keep making new code for weeks. Importing PyTorch and transformers runs a third as
+/// many functions as this.
+const MAX_CODES: u32 = 13_000;
+/// This fills 2^16 buckets.
+const MAX_LINES: usize = 57_344;
 
 /// A code's number in the log, and a line.
 type Line = (u32, u32);
@@ -15,9 +19,9 @@ type Line = (u32, u32);
 #[derive(Default)]
 pub struct Lines {
     /// By code identity and position. `None` is for a frame that is skipped.
-    known: Cache<(u64, u64), Option<Line>, MAX_CACHED>,
+    known: Cache<(u64, u64), Option<Line>, MAX_LINES>,
     /// By identity: its number, and where its last line was found.
-    codes: Cache<u64, (u32, Cursor), MAX_CACHED>,
+    codes: Cache<u64, (u32, Cursor), { usize::MAX }>,
     code_count: u32,
 }
 
@@ -55,8 +59,15 @@ impl Lines {
         Some((code, line.max(0) as u32))
     }
 
-    pub fn forget(&mut self) {
+    pub fn is_full(&self) -> bool {
+        self.code_count >= MAX_CODES
+    }
+
+    #[cold]
+    pub fn forget(&mut self, lane: &mut Lane) {
         self.known.clear();
         self.codes.clear();
+        self.code_count = 0;
+        lane.define(&Record::ForgetCodes {});
     }
 }

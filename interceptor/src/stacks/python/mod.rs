@@ -71,9 +71,14 @@ impl Walker {
 
     #[inline(always)]
     fn follow_frames(&mut self, lane: &mut Lane, interpreter: &Interpreter, frames: Frames) {
-        let kept = self.trail.advance(frames);
+        let mut kept = self.trail.advance(frames);
         if kept == self.reached.len() && kept == self.trail.frames().len() {
             return;
+        }
+        if self.lines.is_full() {
+            self.lines.forget(lane);
+            self.path.forget();
+            kept = 0;
         }
         self.reached.truncate(kept);
         let mut reached = self.reached.last().copied().unwrap_or_default();
@@ -106,7 +111,7 @@ impl Walker {
     fn leave(&mut self, lane: &mut Lane) {
         self.path.forget();
         self.log(lane);
-        self.lines.forget();
+        self.lines.forget(lane);
         (self.trail, self.reached, self.has_room) = Default::default();
     }
 

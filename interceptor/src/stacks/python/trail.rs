@@ -74,11 +74,11 @@ impl Trail {
         {
             let known = self.frames.get(..=self.hints[hint_of(address)].into()).unwrap_or_default();
             if known.last().is_some_and(|frame| frame.address == address) {
-                let Some(changed) = known.iter().rposition(|frame| !live.skip_if_like(frame))
-                else {
+                let unlike_count = live.skip_like(known);
+                if unlike_count == 0 {
                     return known.len();
-                };
-                let same = known[changed + 1..].iter().rev();
+                }
+                let same = known[unlike_count..].iter().rev();
                 self.changed.extend(same.take(MAX_FRAMES - self.changed.len()));
             }
             if self.changed.len() < MAX_FRAMES {

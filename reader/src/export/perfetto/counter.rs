@@ -1,7 +1,6 @@
 //! A total over time, thinned where the viewer could not load all its changes.
 
 use super::tracks::{Holds, Track, Tracks};
-use crate::analysis::Figures;
 
 pub struct Counter {
     track: Track,
@@ -23,10 +22,10 @@ impl Counter {
         tracks: &mut Tracks,
         parent: Option<Track>,
         name: &str,
-        figures: &Figures,
+        change_count: u64,
         budget: Budget,
     ) -> Self {
-        let is_thinned = figures.allocations + figures.frees > budget.max_points;
+        let is_thinned = change_count > budget.max_points;
         let bucket_ns = if is_thinned { budget.span_ns / (budget.max_points / 2) + 1 } else { 0 };
         Self { track: tracks.add(parent, name, Holds::Bytes), bucket_ns, highest_and_last: None }
     }

@@ -22,9 +22,9 @@ class Flame {
     const { data } = this;
     const newNode = (parent, frame) => ({ parent, frame, bytes: 0, blocks: 0, children: new Map() });
     this.root = this.focus = newNode(null, { name: "all", place: "", kind: "native" });
-    const hasPython = held.some(({ site }) => framesOf(data, site).some((id) => data.frames[id].isPython));
-    for (const { site, bytes, blocks } of held) {
-      const frames = framesOf(data, site);
+    const hasPython = held.some(({ group }) => framesOf(data, group).some((id) => data.frames[id].isPython));
+    for (const { group, bytes, blocks } of held) {
+      const frames = framesOf(data, group);
       const telling = hasPython && !hasNativeFrames ? frames.filter((id) => data.frames[id].kind !== "native") : [];
       let node = this.root;
       const charge = () => Object.assign(node, { bytes: node.bytes + bytes, blocks: node.blocks + blocks });

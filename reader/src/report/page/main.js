@@ -75,7 +75,7 @@ class Explorer {
   }
 
   show(track, moment, timeNs = track.timeNs(moment)) {
-    Object.assign(this, { track, moment, timeNs, held: track.held(moment, this.data.sites) });
+    Object.assign(this, { track, moment, timeNs, held: track.held(moment, this.data.groups) });
     const failure = track.at_failures.indexOf(moment);
     const isPeak = moment === track.peak;
     const time = formatTime(timeNs, 1e7);
@@ -105,9 +105,9 @@ class Explorer {
       if (!known.has(frame)) known.set(frame, has(frame.name) || has(frame.place));
       return known.get(frame);
     };
-    const isFound = ({ site }) =>
-      [site.line, site.source, site.library].some((text) => has(data.texts[text])) ||
-      framesOf(data, site).some((id) => isMatch(data.frames[id]));
+    const isFound = ({ group }) =>
+      [group.line, group.source, group.library].some((text) => has(data.texts[text])) ||
+      framesOf(data, group).some((id) => isMatch(data.frames[id]));
     const found = wanted ? this.held.filter(isFound) : this.held;
     const [bytes, totalBytes] = [found.reduce((sum, held) => sum + held.bytes, 0), this.track.totals[this.moment]];
     byId("matched").textContent = wanted && `${formatBytes(bytes)} (${formatShare(bytes, totalBytes)}) match`;

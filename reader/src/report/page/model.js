@@ -1,4 +1,4 @@
-// The packed data, as `timeline.rs` and `sites.rs` write it.
+// The packed data, as `data.rs` writes it.
 
 const FRAME_KINDS = ["native", "python", "own", "own", "note"];
 const PYTHON_KINDS = [1, 2];
@@ -60,17 +60,17 @@ class Track {
     return before >= 0 && distance(before) < distance(after) ? before : after;
   }
 
-  /** What each site held at a moment that has details. */
-  held(moment, sites) {
-    const [bytes, blocks] = [new Float64Array(sites.length), new Float64Array(sites.length)];
+  /** What each group held at a moment that has details. */
+  held(moment, groups) {
+    const [bytes, blocks] = [new Float64Array(groups.length), new Float64Array(groups.length)];
     for (const deltas of this.details.slice(0, moment + 1)) {
       for (let at = 0; at < (deltas?.length ?? 0); at += 3) {
         bytes[deltas[at]] += deltas[at + 1];
         blocks[deltas[at]] += deltas[at + 2];
       }
     }
-    return sites.flatMap((site, id) =>
-      blocks[id] > 0 || bytes[id] > 0 ? [{ site, bytes: bytes[id], blocks: blocks[id] }] : [],
+    return groups.flatMap((group, id) =>
+      blocks[id] > 0 || bytes[id] > 0 ? [{ group, bytes: bytes[id], blocks: blocks[id] }] : [],
     );
   }
 }
@@ -113,14 +113,14 @@ class Scope {
   }
 }
 
-/** A site's frames, outermost first, as positions in `data.frames`. */
-function framesOf(data, site) {
-  if (!site.frames) {
-    site.frames = [];
-    for (let node = site.stack; node !== 0; node = data.stacks[node][0]) {
-      site.frames.push(data.stacks[node][1]);
+/** A group's frames, outermost first, as positions in `data.frames`. */
+function framesOf(data, group) {
+  if (!group.frames) {
+    group.frames = [];
+    for (let node = group.stack; node !== 0; node = data.stacks[node][0]) {
+      group.frames.push(data.stacks[node][1]);
     }
-    site.frames.reverse();
+    group.frames.reverse();
   }
-  return site.frames;
+  return group.frames;
 }

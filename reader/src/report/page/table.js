@@ -28,10 +28,10 @@ class LiveTable {
 
   rows() {
     const [key, { texts }, byName] = [byId("group").value, this.data, new Map()];
-    for (const { site, bytes, blocks } of this.held) {
-      const source = key === "line" ? texts[site.source] : "";
-      const row = byName.get(site[key]) ?? { name: texts[site[key]], source, bytes: 0, blocks: 0 };
-      byName.set(site[key], { ...row, bytes: row.bytes + bytes, blocks: row.blocks + blocks });
+    for (const { group, bytes, blocks } of this.held) {
+      const source = key === "line" ? texts[group.source] : "";
+      const row = byName.get(group[key]) ?? { name: texts[group[key]], source, bytes: 0, blocks: 0 };
+      byName.set(group[key], { ...row, bytes: row.bytes + bytes, blocks: row.blocks + blocks });
     }
     const byText = new Intl.Collator("en", { numeric: true }).compare;
     const compare = (one, other) =>

@@ -1,0 +1,63 @@
+//! The tensors that one account held at a moment, each by itself.
+//!
+//! What a tensor is for may become known only after the peak, so the peak must name its blocks. They
+//! are those that were born before the moment's epoch, and are live or were freed during it.
+
+use memhook_common::FastMap;
+use serde::{Deserialize, Serialize};
+
+/// A process, and the block's serial number in it.
+pub type BlockId = (usize, u64);
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Block {
+    pub origin: u32,
+    pub bytes: u64,
+    pub born_epoch: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct HeldBlocks {
+    live: FastMap<BlockId, Block>,
+    /// Those that were held at the start of `gone_epoch`, and have gone since.
+    gone: Vec<(BlockId, Block)>,
+    gone_epoch: u64,
+}
+
+impl HeldBlocks {
+    pub fn allocate(&mut self, id: BlockId, block: Block) {
+        self.live.insert(id, block);
+    }
+
+    pub fn free(&mut self, id: BlockId, epoch: u64) {
+        if let Some(block) = self.live.remove(&id).filter(|block| block.born_epoch < epoch) {
+            if std::mem::replace(&mut self.gone_epoch, epoch) != epoch {
+                self.gone.clear();
+            }
+            self.gone.push((id, block));
+        }
+    }
+
+    pub fn free_all_of(&mut self, process: usize, epoch: u64) {
+        let ids: Vec<_> = self.live.keys().copied().filter(|id| id.0 == process).collect();
+        ids.into_iter().for_each(|id| self.free(id, epoch));
+    }
+
+    /// At the start of `epoch`, in order. Epoch 0 means now.
+    pub fn held(&self, epoch: u64) -> Vec<(BlockId, Block)> {
+        let live = self.live.iter().filter(|(_, block)| epoch == 0 || block.born_epoch < epoch);
+        let gone = self.gone.iter().copied().filter(|_| self.gone_epoch == epoch);
+        let mut held: Vec<_> = live.map(|(&id, &block)| (id, block)).chain(gone).collect();
+        held.sort_unstable_by_key(|(id, _)| *id);
+        held
+    }
+
+    pub fn forget_gone(&mut self) {
+        self.gone.clear();
+    }
+
+    pub fn origins_mut(&mut self, process: usize) -> impl Iterator<Item = &mut u32> {
+        let all = self.live.iter_mut().chain(self.gone.iter_mut().map(|(id, block)| (&*id, block)));
+        all.filter(move |(id, _)| id.0 == process).map(|(_, block)| &mut block.origin)
+    }
+}

@@ -1,0 +1,213 @@
+//! What each origin held at one moment.
+//!
+//! A peak is known only afterwards, and copying all holdings at each new high would be quadratic.
+//! So a high only starts a new epoch, and an origin keeps its figures when it first changes in one.
+
+use super::held_blocks::{Block, HeldBlocks};
+use crate::replay::{Burst, Change, Event, Kind, Observer, Step};
+use memhook_common::grown;
+use serde::{Deserialize, Serialize};
+
+/// For `Moment::End`, the epoch in which what a process leaves is taken away.
+const AFTER_THE_END: u64 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Moment {
+    /// Each account's own.
+    Peak,
+    /// Each process's own.
+    End,
+    Time(u64),
+    Failure {
+        process: usize,
+        number: u64,
+    },
+    EndOf {
+        process: usize,
+    },
+    /// Wherever the replay has got to.
+    Now,
+}
+
+/// One tensor, or all other blocks of one origin.
+#[derive(Clone, Copy, Debug)]
+pub struct Held {
+    pub process: usize,
+    pub origin: u32,
+    pub bytes: u64,
+    pub blocks: u64,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Holding {
+    account: usize,
+    epoch: u64,
+    /// Bytes and blocks.
+    live: [i64; 2],
+    kept: [i64; 2],
+}
+
+impl Holding {
+    #[inline(always)]
+    fn change(&mut self, account: usize, epoch: u64, [bytes, blocks]: [i64; 2]) {
+        if self.epoch != epoch {
+            (self.epoch, self.kept) = (epoch, self.live);
+        }
+        (self.live, self.account) = ([self.live[0] + bytes, self.live[1] + blocks], account);
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct InAccount {
+    /// How many highs it has had, for `Peak`.
+    epoch: u64,
+    high_bytes: u64,
+    total_bytes: u64,
+    tensors: HeldBlocks,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Holdings {
+    moment: Moment,
+    /// By process and origin.
+    holdings: Vec<Vec<Holding>>,
+    accounts: Vec<InAccount>,
+    /// For the moments other than `Peak`: 1 once it has come.
+    epoch: u64,
+}
+
+impl Holdings {
+    pub fn new(moment: Moment) -> Self {
+        Self { moment, holdings: Vec::new(), accounts: Vec::new(), epoch: 0 }
+    }
+
+    fn epoch_of(&self, account: usize) -> u64 {
+        self.epoch + self.accounts.get(account).map_or(0, |account| account.epoch)
+    }
+
+    fn at_moment(&self, holding: &Holding) -> [i64; 2] {
+        let epoch = self.epoch_of(holding.account);
+        let is_kept = self.moment == Moment::End || (holding.epoch == epoch && epoch > 0);
+        if is_kept { holding.kept } else { holding.live }
+    }
+
+    pub fn in_account(&self, account: usize) -> Vec<Held> {
+        let mut held = Vec::new();
+        for (process, holdings) in self.holdings.iter().enumerate() {
+            for (origin, holding) in (0..).zip(holdings).filter(|(_, it)| it.account == account) {
+                let [bytes, blocks] = self.at_moment(holding);
+                if blocks > 0 {
+                    held.push(Held { process, origin, bytes: bytes as u64, blocks: blocks as u64 });
+                }
+            }
+        }
+        let epoch = if self.moment == Moment::End { AFTER_THE_END } else { self.epoch_of(account) };
+        let tensors = self.accounts.get(account).into_iter().flat_map(|it| it.tensors.held(epoch));
+        held.extend(tensors.map(|((process, _), Block { origin, bytes, .. })| Held {
+            process,
+            origin,
+            bytes,
+            blocks: 1,
+        }));
+        held
+    }
+}
+
+impl Observer for Holdings {
+    #[inline(always)]
+    fn step(&mut self, &Step { process, account, total_bytes, change, .. }: &Step) {
+        if matches!(change.kind, Kind::Anomaly | Kind::Gauge(_)) {
+            return;
+        }
+        if matches!(self.moment, Moment::Time(time_ns) if change.time_ns > time_ns) {
+            self.epoch = 1;
+        }
+        let in_account = grown(&mut self.accounts, account, InAccount::default);
+        let epoch = self.epoch + in_account.epoch;
+        if change.account.is_framework() {
+            let (id, bytes) = ((process, change.key), change.delta_bytes.unsigned_abs());
+            let block = Block { origin: change.origin, bytes, born_epoch: epoch };
+            match change.kind {
+                Kind::Allocate => in_account.tensors.allocate(id, block),
+                Kind::Free => in_account.tensors.free(id, epoch),
+                _ => {}
+            }
+        } else {
+            let of_process = grown(&mut self.holdings, process, Vec::new);
+            let holding = grown(of_process, change.origin as usize, Holding::default);
+            let before = holding.live;
+            holding.change(account, epoch, [change.delta_bytes, change.delta_blocks()]);
+            if change.kind == Kind::Abandon && self.moment == Moment::End {
+                holding.kept = before;
+            }
+        }
+        in_account.total_bytes = total_bytes;
+        if total_bytes > in_account.high_bytes && self.moment == Moment::Peak {
+            (in_account.epoch, in_account.high_bytes) = (in_account.epoch + 1, total_bytes);
+        }
+    }
+
+    fn burst(&mut self, burst: &Burst) {
+        if matches!(self.moment, Moment::Time(time_ns) if burst.time_ns() > time_ns) {
+            self.epoch = 1;
+        }
+        let in_account = grown(&mut self.accounts, burst.account, InAccount::default);
+        let of_process = grown(&mut self.holdings, burst.process, Vec::new);
+        for Step { total_bytes, change, .. } in burst.steps() {
+            let delta = [change.delta_bytes, if change.kind == Kind::Allocate { 1 } else { -1 }];
+            let holding = grown(of_process, change.origin as usize, Holding::default);
+            holding.change(burst.account, self.epoch + in_account.epoch, delta);
+            if total_bytes > in_account.high_bytes && self.moment == Moment::Peak {
+                (in_account.epoch, in_account.high_bytes) = (in_account.epoch + 1, total_bytes);
+            }
+        }
+        in_account.total_bytes =
+            burst.total_before_bytes.wrapping_add_signed(burst.sums.delta_bytes);
+    }
+
+    fn event(&mut self, process: usize, event: Event, change: &Change) {
+        let has_come = match (self.moment, event) {
+            (Moment::Time(time_ns), Event::End) => change.time_ns >= time_ns,
+            (Moment::EndOf { process: wanted }, Event::End) => process == wanted,
+            (Moment::Failure { process: wanted, number }, Event::Failure) => {
+                (process, change.key) == (wanted, number)
+            }
+            _ => false,
+        };
+        self.epoch |= u64::from(has_come);
+        if event == Event::End {
+            let epoch = if self.moment == Moment::End { AFTER_THE_END } else { self.epoch };
+            self.accounts
+                .iter_mut()
+                .for_each(|it| it.tensors.free_all_of(process, epoch + it.epoch));
+        }
+    }
+
+    fn open_window(&mut self, _: u64) {
+        match self.moment {
+            Moment::Peak => {
+                for account in &mut self.accounts {
+                    (account.epoch, account.high_bytes) = (account.epoch + 1, account.total_bytes);
+                }
+            }
+            Moment::End => {
+                self.holdings.iter_mut().flatten().for_each(|holding| holding.kept = [0; 2]);
+                self.accounts.iter_mut().for_each(|account| account.tensors.forget_gone());
+            }
+            _ => {}
+        }
+    }
+
+    fn renumber_origins(&mut self, process: usize, new_id: &mut dyn FnMut(u32) -> u32) {
+        let mut renumbered = Vec::new();
+        let old = std::mem::take(grown(&mut self.holdings, process, Vec::new));
+        for (origin, holding) in (0..).zip(old) {
+            if holding.live[1] != 0 || self.at_moment(&holding)[1] != 0 {
+                *grown(&mut renumbered, new_id(origin) as usize, Holding::default) = holding;
+            }
+        }
+        self.holdings[process] = renumbered;
+        let of_tensors = self.accounts.iter_mut().flat_map(|it| it.tensors.origins_mut(process));
+        of_tensors.for_each(|origin| *origin = new_id(*origin));
+    }
+}

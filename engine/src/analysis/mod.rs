@@ -1,0 +1,30 @@
+//! Observers of a replay. Each has one purpose, in memory that does not grow with the log.
+
+mod curve;
+mod growth;
+mod held_blocks;
+mod history;
+mod holdings;
+mod mapped;
+mod out_of_memory;
+mod range_stats;
+mod sampled;
+mod scopes;
+mod series;
+mod split;
+mod thinning;
+mod totals;
+mod track;
+
+pub use curve::Curve;
+pub use growth::Growth;
+pub use history::{Followed, History};
+pub use holdings::{Held, Holdings, Moment};
+pub use mapped::{MappedAtHeapPeaks, MappedFiles};
+pub use out_of_memory::{Cause, OutOfMemory};
+pub use range_stats::{RangeFigures, RangeStats};
+pub use sampled::{GpuReading, HostReading, Sampled, SampledGpu, SampledHost};
+pub use scopes::Scopes;
+pub use split::{Split, Splits};
+pub use totals::{Figures, Totals};
+pub use track::{Axis, Delta, Point};

@@ -1,0 +1,18 @@
+//! One file: its frames, and its records in causal order.
+
+mod account;
+mod copy;
+mod error;
+mod index;
+mod records;
+mod samples;
+mod storage;
+mod writer;
+
+pub use account::LocalAccount;
+pub use error::LogError;
+pub use index::LogIndex;
+pub(crate) use records::{Following, Position, Pumped, RecordStream};
+pub use samples::SamplesWriter;
+pub use storage::Storage;
+pub use writer::LogWriter;

@@ -1,0 +1,92 @@
+//! What changed between two runs, or two moments of one.
+
+use super::accounts::{AccountFilter, LargerMappings};
+use super::rows;
+use super::selection::Selection;
+use super::snapshot::{At, Snapshot, Wanted};
+use crate::names::{Key, Label};
+use crate::replay::Account;
+use anyhow::Result;
+use memhook_common::limited;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+/// Each pair is before and after.
+#[derive(Default)]
+pub struct AccountChange {
+    pub device: String,
+    pub layer: String,
+    pub peak_bytes: [u64; 2],
+    /// At the moments that are compared.
+    pub bytes: [u64; 2],
+}
+
+#[derive(Default)]
+pub struct RowChange {
+    pub label: Label,
+    pub bytes: [u64; 2],
+    pub blocks: [u64; 2],
+}
+
+pub struct Diff {
+    /// GPUs first.
+    pub accounts: Vec<AccountChange>,
+    /// In the second run: the one that the rows are of.
+    pub account: Account,
+    pub larger_mappings: Option<LargerMappings>,
+    /// The largest change is first.
+    pub rows: Vec<RowChange>,
+    pub warnings: [Vec<String>; 2],
+}
+
+fn name_of(account: &Account) -> (String, String) {
+    (account.device.clone(), account.layer_name.clone())
+}
+
+/// The accounts are those that the second side has chosen.
+pub fn diff<'a>(
+    [before, after]: &[(Selection<'a>, At); 2],
+    key: Key,
+    limit: usize,
+) -> Result<Diff> {
+    let take = |selection: &Selection<'a>, at| {
+        Snapshot::take(selection, at, key.detail().compacting(), Wanted::AllChosen, || ())
+    };
+    // An account that only the second run has is all growth.
+    let unfiltered = before.0.with_accounts(AccountFilter::default());
+    let snapshots = [take(&unfiltered, before.1)?, take(&after.0, after.1)?];
+    let (mut accounts, mut by_label) =
+        (BTreeMap::<_, AccountChange>::new(), BTreeMap::<_, RowChange>::new());
+    let warnings = [0, 1].map(|side| {
+        let (snapshot, pass) = (&snapshots[side], &snapshots[side].pass);
+        let (mut chosen, mut namer) = (pass.candidates(), pass.selection.namer());
+        chosen.retain(|it| after.0.accounts.matches(pass.selection.run, it.account));
+        // Runs differ in their hosts, so the fullest host stands for each device.
+        chosen.sort_by_key(|it| it.peak_bytes);
+        for it in &chosen {
+            let change = accounts.entry(name_of(it.account)).or_default();
+            change.peak_bytes[side] = it.peak_bytes;
+            change.bytes[side] = snapshot.held(it.id).iter().map(|held| held.bytes).sum();
+        }
+        let shown =
+            chosen.iter().rfind(|it| name_of(it.account) == name_of(&snapshots[1].at.account));
+        let held = shown.map(|it| snapshot.held(it.id)).unwrap_or_default();
+        for row in rows::group(&mut namer, |process| pass.of(process), &held, key) {
+            let change = by_label.entry(row.label).or_default();
+            (change.bytes[side], change.blocks[side]) = (row.bytes, row.blocks);
+        }
+        pass.warnings(&namer)
+    });
+    let mut rows: Vec<_> =
+        by_label.into_iter().map(|(label, it)| RowChange { label, ..it }).collect();
+    rows.retain(|row| row.bytes[0] != row.bytes[1] || row.blocks[0] != row.blocks[1]);
+    rows.sort_by_key(|row| Reverse(row.bytes[0].abs_diff(row.bytes[1])));
+    rows.truncate(limited(&rows, limit).len());
+    let mut accounts: Vec<_> = accounts
+        .into_iter()
+        .map(|((device, layer), it)| AccountChange { device, layer, ..it })
+        .collect();
+    accounts.sort_by_key(|change| change.device.starts_with("cpu"));
+    let [_, Snapshot { at, .. }] = snapshots;
+    Ok(Diff { accounts, account: at.account, larger_mappings: at.larger_mappings, rows, warnings })
+}

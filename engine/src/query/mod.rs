@@ -1,0 +1,58 @@
+//! One function for each question. Each gives plain data, which text, JSON, the page, `watch` and
+//! Python only render. A long answer is an object that hands out its rows as they come.
+
+mod accounts;
+mod allocations;
+mod budget;
+mod diff;
+mod leaks;
+mod live;
+mod overview;
+mod probes;
+mod regions;
+mod report;
+mod rows;
+mod selection;
+mod snapshot;
+mod stacks;
+mod summary;
+mod timeline;
+mod top;
+mod trace;
+
+pub use accounts::{AccountFilter, LargerMappings};
+pub use allocations::{Allocation, Allocations, OriginNames, allocations};
+pub use budget::{Budget, Check, Limit, Tolerance, budget};
+pub use diff::{AccountChange, Diff, RowChange, diff};
+pub use leaks::Leak;
+pub use live::{BadEnding, FailureAlarm, LineChoice, Live, LiveAccount, RunState, Status};
+pub use overview::{Overview, overview};
+pub use probes::{
+    DeviceChange, DeviceTimeline, MeasuredPeak, RangeSums, device_timelines, measured_peak,
+    portable_notes, range_sums,
+};
+pub use regions::{RegionFigures, Regions, Window};
+pub use report::{
+    AccountHistory, DeviceLayers, Group, Part, PartReport, RangeRun, Report, ShownFailure,
+    StackTable, TableFrame, report,
+};
+pub use rows::{Row, RowOptions, Rows};
+pub use selection::{Filters, OnProgress, Selection};
+pub use snapshot::{AccountAt, At, When};
+pub use stacks::{StackProfile, StackSample, stack_profile};
+pub use summary::{
+    AccountSummary, FailureSummary, Featured, GpuSummary, KilledForMemory, OUTLIER_PERCENT,
+    ProcessSummary, Ranks, Spread, Summary, SummaryInProgress, SummaryOptions, Unseen, Verdict,
+    leaks, summary,
+};
+pub use timeline::{Timeline, TimelineRow, timeline};
+pub use top::{Top, top};
+pub use trace::{Share, Trace, TraceAccount, TraceEvent, trace};
+
+pub use crate::analysis::{
+    Axis, Cause, Curve, Delta, Figures, GpuReading, HostReading, MappedFiles, OutOfMemory, Point,
+    RangeFigures, Sampled, SampledGpu, SampledHost, Split,
+};
+pub use crate::names::{Frame, Key, Label};
+pub use crate::ownership::OwnCode;
+pub use crate::replay::{Account, Failure};

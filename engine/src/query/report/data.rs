@@ -1,0 +1,72 @@
+//! What a report holds.
+
+use super::stack_table::StackTable;
+use crate::analysis::{Axis, Point};
+use crate::query::rows::Row;
+use crate::query::summary::{FailureSummary, Summary};
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+pub struct Report {
+    /// The whole run is first.
+    pub parts: Vec<PartReport>,
+    pub stacks: StackTable,
+    pub warnings: Vec<String>,
+}
+
+/// What the reader of the page can choose.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    Whole,
+    Rank(u32),
+    Process(usize),
+}
+
+pub struct PartReport {
+    pub part: Part,
+    pub summary: Summary,
+    /// GPUs first.
+    pub devices: Vec<DeviceLayers>,
+    /// In order of time: the one that the verdict names, then the latest, those for good first.
+    pub failures: Vec<ShownFailure>,
+    /// With those that are not shown.
+    pub failure_count: usize,
+    pub axis: Axis,
+    /// By account, for the devices that are drawn.
+    pub histories: BTreeMap<usize, AccountHistory>,
+    /// The longest, in order of start.
+    pub ranges: Vec<RangeRun>,
+    pub range_count: usize,
+}
+
+/// The accounts of one device, as positions in `Summary::accounts`.
+pub struct DeviceLayers {
+    pub layers: Range<usize>,
+    /// The one that stands for the device.
+    pub main: usize,
+    /// Of too many devices, only the fullest and any that ran out are drawn.
+    pub is_drawn: bool,
+}
+
+pub struct ShownFailure {
+    pub process: usize,
+    pub about: FailureSummary,
+    pub line: Row,
+    /// The verdict names it.
+    pub is_decisive: bool,
+}
+
+/// The groups of its points' details are positions in `StackTable::groups`.
+pub struct AccountHistory {
+    pub points: Vec<Point>,
+    /// Positions in `points`: the first of the fullest, and one for each shown failure.
+    pub peak: usize,
+    pub at_failures: Vec<usize>,
+}
+
+pub struct RangeRun {
+    pub process: usize,
+    pub name: String,
+    pub start_ns: u64,
+    pub duration_ns: u64,
+}

@@ -1,0 +1,61 @@
+//! What a summary holds.
+
+use super::gpus::GpuSummary;
+use super::process::{AccountSummary, ProcessSummary};
+use super::ranks::Ranks;
+use super::verdict::Verdict;
+use crate::analysis::SampledHost;
+use crate::query::accounts::LargerMappings;
+use crate::query::leaks::Leak;
+use crate::query::rows::{RowOptions, Rows};
+use crate::replay::Account;
+use serde::{Deserialize, Serialize};
+
+/// What a summary has besides its figures. Either part makes the replay keep stacks.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct SummaryOptions {
+    /// The top lines, and the line that failed.
+    pub lines: Option<RowOptions>,
+    pub leaks: Option<RowOptions>,
+}
+
+#[derive(Debug)]
+pub struct Summary {
+    pub from_ns: u64,
+    pub end_ns: u64,
+    /// Only a stretch of the run was asked for.
+    pub is_stretch: bool,
+    /// The chosen ones, with all processes merged. Each host's GPUs are first.
+    pub accounts: Vec<AccountSummary>,
+    /// In order of start.
+    pub processes: Vec<ProcessSummary>,
+    /// For a job of several.
+    pub ranks: Option<Ranks>,
+    pub verdict: Option<Verdict>,
+    pub featured: Option<Featured>,
+    /// By position in `Run::devices`.
+    pub gpus: Vec<GpuSummary>,
+    pub sampled_hosts: Vec<SampledHost>,
+    pub leaks: Vec<Leak>,
+    /// With those beyond the limit.
+    pub leak_count: usize,
+    pub warnings: Vec<String>,
+}
+
+/// The account whose lines say most.
+#[derive(Debug)]
+pub struct Featured {
+    pub id: usize,
+    pub account: Account,
+    /// At its peak, if they were asked for.
+    pub lines: Rows,
+    pub has_stacks: bool,
+    pub larger_mappings: Option<LargerMappings>,
+}
+
+impl Summary {
+    pub fn recovered_failure_count(&self) -> usize {
+        let failures = self.processes.iter().flat_map(|process| &process.failures);
+        failures.filter(|it| it.failure.is_recovered).count()
+    }
+}

@@ -1,0 +1,52 @@
+//! Whether one rank of a job stands out.
+
+use super::process::ProcessSummary;
+use crate::run::Run;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+/// A rank stands out if it is so many percent above the median.
+pub const OUTLIER_PERCENT: u64 = 5;
+/// Two ranks do not show what is usual, and one often has extra work, so it takes a wide gap.
+const OUTLIER_OF_TWO_PERCENT: u64 = 50;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spread {
+    /// All are within `OUTLIER_PERCENT` above the median.
+    Even,
+    Uneven,
+    Outlier,
+}
+
+#[derive(Debug)]
+pub struct Ranks {
+    /// The fullest first: each rank, with the position of its main process in `Summary::processes`.
+    pub by_peak: Vec<(u32, usize)>,
+    pub median_bytes: u64,
+    /// Of the fullest, over the median.
+    pub excess_percent: u64,
+    pub spread: Spread,
+}
+
+pub fn compare(run: &Run, processes: &[ProcessSummary]) -> Option<Ranks> {
+    // A rank's helpers inherit its variables; its main process is the fullest.
+    let mut mains = BTreeMap::new();
+    for (position, process) in processes.iter().enumerate() {
+        if let Some(rank) = run.processes[process.id].rank() {
+            let main = mains.entry(rank).or_insert(position);
+            *main = std::cmp::max_by_key(position, *main, |&it| processes[it].fullness());
+        }
+    }
+    let mut by_peak: Vec<_> = Some(mains).filter(|mains| mains.len() > 1)?.into_iter().collect();
+    let peak_bytes = |&(_, main): &(u32, usize)| processes[main].fullness().1;
+    by_peak.sort_by_key(|rank| Reverse(peak_bytes(rank)));
+    let median_bytes = peak_bytes(&by_peak[by_peak.len() / 2]);
+    let excess_percent = (u128::from(peak_bytes(&by_peak[0]) - median_bytes) * 100
+        / u128::from(median_bytes.max(1))) as u64;
+    let spread = match (excess_percent, by_peak.len()) {
+        (..OUTLIER_PERCENT, _) => Spread::Even,
+        (OUTLIER_PERCENT..OUTLIER_OF_TWO_PERCENT, 2) => Spread::Uneven,
+        _ => Spread::Outlier,
+    };
+    Some(Ranks { by_peak, median_bytes, excess_percent, spread })
+}

@@ -1,0 +1,64 @@
+//! Whose bytes they were at one moment.
+
+use super::rows::{self, Row, RowOptions, Rows};
+use super::selection::Selection;
+use super::snapshot::{AccountAt, At, Snapshot, Wanted};
+use crate::analysis::{RangeFigures, RangeStats};
+use crate::names::{Key, Namer};
+use crate::replay::Observer;
+use anyhow::Result;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+pub struct Top {
+    pub at: AccountAt,
+    pub key: Key,
+    pub rows: Rows,
+    pub warnings: Vec<String>,
+}
+
+pub fn top(selection: &Selection, key: Key, at: At, options: RowOptions) -> Result<Top> {
+    let (detail, new) = (key.detail().compacting(), || range_stats_for(key));
+    let snapshot = Snapshot::take(selection, at, detail, Wanted::Default, new)?;
+    let ranges = snapshot.pass.observer.1.as_ref();
+    Ok(Top::of(&snapshot, ranges, key, options, &mut selection.namer()))
+}
+
+pub(super) fn range_stats_for(key: Key) -> Option<RangeStats> {
+    (key == Key::Range).then(RangeStats::default)
+}
+
+impl Top {
+    pub(super) fn of(
+        snapshot: &Snapshot<impl Observer>,
+        ranges: Option<&RangeStats>,
+        key: Key,
+        options: RowOptions,
+        namer: &mut Namer,
+    ) -> Self {
+        let (pass, held) = (&snapshot.pass, snapshot.held(snapshot.account));
+        let rows = if key == Key::Stack {
+            rows::largest_stacks(namer, |process| pass.of(process), &held, options.limit)
+        } else {
+            let mut rows = rows::group(namer, |process| pass.of(process), &held, key);
+            if let Some(ranges) = ranges {
+                add_ranges(&mut rows, ranges.by_path(&pass.replayed, snapshot.account));
+            }
+            Rows::new(rows, options, pass.selection.run, namer)
+        };
+        Self { at: snapshot.at.clone(), key, rows, warnings: pass.warnings(namer) }
+    }
+}
+
+/// A range that holds nothing at this moment still gets a row, for its own figures.
+fn add_ranges(rows: &mut Vec<Row>, mut ranges: BTreeMap<String, RangeFigures>) {
+    rows.iter_mut().for_each(|row| row.range = ranges.get(&row.label.name).copied());
+    rows.iter().for_each(|row| _ = ranges.remove(&row.label.name));
+    let mut empty: Vec<_> = ranges.into_iter().collect();
+    empty.sort_by_key(|(_, range)| Reverse(range.peak_bytes));
+    rows.extend(empty.into_iter().map(|(name, range)| Row {
+        label: name.as_str().into(),
+        range: Some(range),
+        ..Row::default()
+    }));
+}

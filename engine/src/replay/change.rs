@@ -1,0 +1,80 @@
+//! What a replay produces: the changes of one process's accounts, in order.
+
+use crate::log::LocalAccount;
+use serde::{Deserialize, Serialize};
+
+/// A figure that stands beside an account's total.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Gauge {
+    /// What the pools, or the framework's allocator, hold in all.
+    Reserved,
+    /// The part of the total that is arrays, whose sizes are estimates.
+    Estimated,
+    /// The part of the total that is blocks in which a framework has put tensors.
+    UnderTensors,
+    /// The part of the total that comes from pools.
+    FromPools,
+    /// The part of a framework's total that is tensors whose memory was taken from under them.
+    Unbacked,
+}
+
+impl Gauge {
+    pub const ALL: [Self; 5] =
+        [Self::Reserved, Self::Estimated, Self::UnderTensors, Self::FromPools, Self::Unbacked];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    Allocate,
+    Free,
+    /// Part of a mapping goes, and part stays.
+    Shrink,
+    /// What one origin still held when its process ended. `key` counts the blocks.
+    Abandon,
+    /// A free of an unknown block, or an allocation over a live one.
+    Anomaly,
+    /// `delta_bytes` applies to the gauge, not to the total.
+    Gauge(Gauge),
+    Event(Event),
+}
+
+/// Something that happens to a process, not to an account.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event {
+    /// `key` is the failure's number.
+    Failure,
+    /// `origin` is the range's id, and `key` tells open ranges apart.
+    RangeOpen,
+    RangeClose,
+    /// The process ends. Only its `Abandon` changes follow.
+    End,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Change {
+    /// From the start of the run.
+    pub time_ns: u64,
+    pub delta_bytes: i64,
+    /// Tells the live blocks of one account apart. For a heap block it is the address. For any other it
+    /// is a serial number that the process never uses again, by which a later record can name it.
+    pub key: u64,
+    /// Who allocated the block, also when it is freed. An index into the process's `Origins`.
+    pub origin: u32,
+    pub account: LocalAccount,
+    pub kind: Kind,
+}
+
+const _: () = assert!(size_of::<Change>() == 32);
+
+impl Change {
+    /// How the number of live blocks changes.
+    #[inline(always)]
+    pub fn delta_blocks(&self) -> i64 {
+        match self.kind {
+            Kind::Allocate => 1,
+            Kind::Free => -1,
+            Kind::Abandon => -(self.key as i64),
+            _ => 0,
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Drops the origins, stacks and names that nothing refers to any more.
+//!
+//! A server may keep making new code and new stacks for weeks. So, as a copying garbage collector
+//! does, whatever is still in use is copied to new tables, and its holders take the new ids.
+
+use super::origins::{Lineage, Link, Origin, Origins, RawFrame};
+use memhook_common::FastMap;
+
+/// Smaller tables are not worth the work.
+const MIN_SIZE: usize = 100_000;
+/// A function's names take about as much room as so many stack nodes.
+const NODES_PER_CODE: usize = 16;
+
+pub fn size(origins: &Origins) -> usize {
+    let named = origins.codes.values().len() + origins.names.values().len();
+    origins.stack_count() + origins.origins.values().len() + NODES_PER_CODE * named
+}
+
+/// The size at which to compact next, so that the work stays in proportion to the growth.
+pub fn next_size(origins: &Origins, live_block_count: usize) -> usize {
+    2 * size(origins) + live_block_count + MIN_SIZE
+}
+
+pub struct Compaction<'a> {
+    old: &'a Origins,
+    pub new: Origins,
+    /// By old id. 0 is not yet copied.
+    origin_ids: Vec<u32>,
+    stack_ids: Vec<u32>,
+    lineage_ids: FastMap<u32, u32>,
+}
+
+impl<'a> Compaction<'a> {
+    pub fn of(old: &'a Origins) -> Self {
+        let mut new = Origins::default();
+        (new.binaries, new.threads) = (old.binaries.clone(), old.threads.clone());
+        new.lacks_stacks = old.lacks_stacks;
+        Self {
+            old,
+            new,
+            origin_ids: vec![0; old.origins.values().len()],
+            stack_ids: vec![0; old.stack_count()],
+            lineage_ids: FastMap::from_iter([(0, 0)]),
+        }
+    }
+
+    pub fn origin(&mut self, id: u32) -> u32 {
+        if id != 0 && self.origin_ids[id as usize] == 0 {
+            let old = *self.old.origins.get(id);
+            let (api, stack, lineage) =
+                (self.name(old.api), self.stack(old.stack), self.lineage(old.lineage));
+            // Two ids must not become one, as observers have figures under each.
+            self.origin_ids[id as usize] =
+                self.new.origins.unshared_id(Origin { api, stack, lineage, ..old });
+        }
+        self.origin_ids[id as usize]
+    }
+
+    pub fn stack(&mut self, id: u32) -> u32 {
+        let (mut copied, mut waiting) = (0, Vec::new());
+        for (node, link) in self.old.links(id) {
+            copied = self.stack_ids[node as usize];
+            if copied != 0 {
+                break;
+            }
+            waiting.push((node, link));
+        }
+        for (node, link) in waiting.into_iter().rev() {
+            let link = match link {
+                Link::Frame(frame) => Link::Frame(self.frame(frame)),
+                Link::Python(python) => Link::Python(self.stack(python)),
+            };
+            copied = self.new.stack(copied, link);
+            self.stack_ids[node as usize] = copied;
+        }
+        copied
+    }
+
+    pub fn lineage(&mut self, id: u32) -> u32 {
+        let lineages = &self.old.lineages;
+        let chain = std::iter::successors(Some(id), |&id| Some(lineages.get(id).parent));
+        let waiting: Vec<_> = chain.take_while(|id| !self.lineage_ids.contains_key(id)).collect();
+        for id in waiting.into_iter().rev() {
+            let Lineage { stack, parent } = *lineages.get(id);
+            let lineage = Lineage { stack: self.stack(stack), parent: self.lineage_ids[&parent] };
+            self.lineage_ids.insert(id, self.new.lineages.id(lineage));
+        }
+        self.lineage_ids[&id]
+    }
+
+    pub fn code(&mut self, id: u32) -> u32 {
+        self.new.codes.id(self.old.codes.get(id).clone())
+    }
+
+    fn frame(&mut self, id: u32) -> u32 {
+        let frame = match *self.old.frames.get(id) {
+            RawFrame::Python { code, line, is_entry } => {
+                RawFrame::Python { code: self.code(code), line, is_entry }
+            }
+            RawFrame::Operator { name } => RawFrame::Operator { name: self.name(name) },
+            other => other,
+        };
+        self.new.frames.id(frame)
+    }
+
+    fn name(&mut self, id: u32) -> u32 {
+        self.new.names.id(self.old.names.get(id).clone())
+    }
+}

@@ -1,0 +1,109 @@
+//! Heap blocks by address, for many millions of changes.
+//!
+//! Most blocks die young, and their addresses are soon given out again. So a small table knows the
+//! latest addresses, live or free, and the large one is asked only about the others.
+
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::hash::{BuildHasher, Hasher};
+
+/// The size and the origin.
+pub type Block = (u32, u32);
+
+const FREE: Block = (0, u32::MAX);
+/// No block has this address.
+const UNUSED: u64 = u64::MAX;
+const ODD: u64 = 0x9E37_79B9_7F4A_7C15;
+const MAX_RECENT: usize = 1 << 14;
+
+#[derive(Serialize, Deserialize)]
+pub struct HeapTable {
+    /// By a hash of the address. None of these addresses is in `older`.
+    recent: Vec<(u64, Block)>,
+    older: HashMap<u64, Block, ByPage>,
+}
+
+impl Default for HeapTable {
+    fn default() -> Self {
+        Self { recent: vec![(UNUSED, FREE)], older: HashMap::default() }
+    }
+}
+
+impl HeapTable {
+    /// Gives the block that was there.
+    #[inline(always)]
+    pub fn insert(&mut self, address: u64, block: Block) -> Option<Block> {
+        // Neighbours stay neighbours, which the processor's caches like.
+        let hash = (address >> 4) + ((address >> 16).wrapping_mul(ODD) >> 40);
+        let position = hash as usize & (self.recent.len() - 1);
+        let (old_address, mut old) =
+            std::mem::replace(&mut self.recent[position], (address, block));
+        if old_address != address {
+            old = self.swap_with_older(address, (old_address, old));
+        }
+        Some(old).filter(|&old| old != FREE)
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, address: u64) -> Option<Block> {
+        self.insert(address, FREE)
+    }
+
+    #[inline(never)]
+    fn swap_with_older(&mut self, address: u64, displaced: (u64, Block)) -> Block {
+        let found = self.older.remove(&address).unwrap_or(FREE);
+        if displaced.1 != FREE {
+            self.older.insert(displaced.0, displaced.1);
+        }
+        // A run may have thousands of small processes, so the table grows with its process.
+        if self.recent.len() < MAX_RECENT.min(4 * self.older.len()) {
+            let longer = vec![(UNUSED, FREE); 2 * self.recent.len()];
+            self.older.extend(
+                std::mem::replace(&mut self.recent, longer).into_iter().filter(|it| it.1 != FREE),
+            );
+        }
+        found
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u64, Block)> {
+        let recent = self.recent.iter().copied().filter(|it| it.1 != FREE);
+        recent.chain(self.older.iter().map(|(&address, &block)| (address, block)))
+    }
+
+    pub fn origins_mut(&mut self) -> impl Iterator<Item = &mut u32> {
+        let recent = self.recent.iter_mut().map(|(_, block)| block).filter(|block| **block != FREE);
+        recent.chain(self.older.values_mut()).map(|(_, origin)| origin)
+    }
+}
+
+/// Hashes addresses so that the blocks of one page lie together in the table. Programs allocate and
+/// free neighbours together, and a table of millions would otherwise miss the cache for each.
+#[derive(Default)]
+struct ByPage(u64);
+
+impl BuildHasher for ByPage {
+    type Hasher = Self;
+
+    fn build_hasher(&self) -> Self {
+        Self(0)
+    }
+}
+
+impl Hasher for ByPage {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_u64(self.0 ^ u64::from(byte)));
+    }
+
+    /// The table takes the position from the low bits, and tells entries apart by the high ones.
+    #[inline(always)]
+    fn write_u64(&mut self, address: u64) {
+        let page = u128::from(address >> 12) * u128::from(ODD);
+        let position = (page as u64 ^ (page >> 64) as u64).wrapping_mul(ODD) >> 32;
+        self.0 = (position + (address >> 4 & 0xFF)) ^ address.wrapping_mul(ODD) >> 40 << 40;
+    }
+
+    #[inline(always)]
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}

@@ -1,0 +1,39 @@
+//! Each process's records become changes of its accounts, and the changes of all processes reach an
+//! `Observer` in order of time. Memory follows the live blocks, not the length of the logs.
+
+mod accounts;
+mod backing;
+mod books;
+mod burst;
+mod change;
+mod compaction;
+mod cuda;
+mod failures;
+mod heap;
+mod heap_records;
+mod heap_table;
+mod interner;
+mod lanes;
+mod mappings;
+mod merge;
+mod native_path;
+mod observer;
+mod origins;
+mod pools;
+mod process;
+mod python_path;
+mod request;
+mod state;
+mod tensors;
+mod threads;
+mod workers;
+
+pub use accounts::Account;
+pub use burst::Burst;
+pub use change::{Change, Event, Gauge, Kind};
+pub use failures::Failure;
+pub use interner::Interner;
+pub use merge::{Replay, Replayed, SavedReplay};
+pub use observer::{Observer, Step};
+pub use origins::{Binary, Link, Origins, RawFrame};
+pub use request::{Detail, Request, Stacks};

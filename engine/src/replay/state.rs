@@ -1,0 +1,351 @@
+//! All that one process's records have built up so far, and what each further record does to it.
+
+use super::books::{Books, Charge};
+use super::compaction::{self, Compaction};
+use super::cuda::{Allocation, Cuda, GraphNode};
+use super::failures::Failures;
+use super::heap::{HEAP, Heap};
+use super::heap_records::{HeapKeeper, HeapSkipper};
+use super::lanes::{Caller, Lane};
+use super::mappings::{MappingKind, Mappings};
+use super::origins::{Binary, Origins, RawFrame};
+use super::request::{Detail, Stacks};
+use super::tensors::Tensors;
+use super::threads::Threads;
+use crate::log::{Following, LocalAccount};
+use crate::ownership::ProcessOwnership;
+use crate::run::{MAX_TIME_NS, Process};
+use memhook_format::chunk::{HeapRecords, Malformed};
+use memhook_format::record::{CudaMemory, KeySpace, Place, Record, map_flags};
+use memhook_format::text;
+use serde::{Deserialize, Serialize};
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct State {
+    start_ns: u64,
+    detail: Detail,
+    pub books: Books,
+    pub origins: Origins,
+    compacts_at_size: usize,
+    lanes: Vec<Lane>,
+    threads: Threads,
+    heap: Heap,
+    mappings: Mappings,
+    cuda: Cuda,
+    pub tensors: Tensors,
+    pub failures: Failures,
+}
+
+fn place(code: u64) -> Result<Place, Malformed> {
+    Place::from_code(code).ok_or(Malformed)
+}
+
+fn account(layer: u64, place_code: u64) -> Result<LocalAccount, Malformed> {
+    LocalAccount::new(layer, place(place_code)?).ok_or(Malformed)
+}
+
+impl State {
+    pub fn new(process: &Process, detail: Detail) -> Self {
+        let mappings = Mappings::new(process.info.page_bytes);
+        let mut state = Self { start_ns: process.start_ns, detail, mappings, ..Self::default() };
+        state.books.time_ns = process.start_ns;
+        state.books.has_inherited_blocks = process.info.forked_from.is_some();
+        state.compacts_at_size = compaction::next_size(&state.origins, 0);
+        state
+    }
+
+    /// Takes what the process holds out of the accounts.
+    pub fn end(&mut self) {
+        let Self { books, heap, mappings, cuda, tensors, .. } = self;
+        books.end(heap.live().chain(mappings.live()).chain(cuda.live()).chain(tensors.live()));
+    }
+
+    /// Compacts the origins if that is due. `renumber_others` is for ids that are kept elsewhere.
+    pub fn compact(&mut self, renumber_others: impl FnOnce(&mut dyn FnMut(u32) -> u32)) {
+        let is_due = compaction::size(&self.origins) >= self.compacts_at_size;
+        if !(is_due && self.detail.compacts && !self.detail.has_ranges()) {
+            return;
+        }
+        let mut compaction = Compaction::of(&self.origins);
+        self.lanes.iter_mut().for_each(|lane| lane.compact(&mut compaction));
+        self.threads.compact(&mut compaction);
+        let of_blocks = (self.heap.origins_mut().chain(self.mappings.origins_mut()))
+            .chain(self.cuda.origins_mut().chain(self.tensors.origins_mut()));
+        let of_failures = self.failures.kept.iter_mut().map(|failure| &mut failure.origin);
+        let of_changes = self.books.changes.iter_mut().map(|change| &mut change.origin);
+        let mut holder_count = 0;
+        for origin in of_blocks.chain(of_failures).chain(of_changes) {
+            (*origin, holder_count) = (compaction.origin(*origin), holder_count + 1);
+        }
+        renumber_others(&mut |origin| compaction.origin(origin));
+        self.origins = compaction.new;
+        self.compacts_at_size = compaction::next_size(&self.origins, holder_count);
+    }
+
+    /// Threads read the clock at different moments, so time is kept from going back.
+    #[inline(always)]
+    pub fn advance_clock(&mut self, elapsed_ns: u64) {
+        self.books.time_ns =
+            self.books.time_ns.max(self.start_ns.saturating_add(elapsed_ns).min(MAX_TIME_NS));
+    }
+
+    #[inline(always)]
+    pub fn apply(
+        &mut self,
+        ownership: &ProcessOwnership,
+        lane: usize,
+        record: Record<Vec<u8>>,
+    ) -> Result<(), Malformed> {
+        if self.lanes.len() <= lane {
+            self.lanes.resize_with(lane + 1, Lane::default);
+        }
+        match record {
+            Record::HeapFree { .. } if self.detail.skips_heap => {}
+            Record::HeapFree { address } => self.heap_keeper(lane).free(address),
+            Record::HeapAlloc { address, bytes, api, stack } => {
+                self.failures.note_success(self.lanes[lane].call(HEAP, bytes));
+                if !self.detail.skips_heap {
+                    self.heap_keeper(lane).allocate(address, bytes, api, stack)?;
+                }
+            }
+            Record::Time { elapsed_ns } => self.advance_clock(elapsed_ns),
+            Record::NativeFrame { dropped, address, is_innermost } => {
+                self.heap_keeper(lane).native_frame(dropped, address, is_innermost != 0)?
+            }
+            Record::PythonFrame { dropped, code, line, is_entry } => {
+                self.lanes[lane].python.change(dropped, [code, line], is_entry != 0)?
+            }
+            record => self.apply_allocating(ownership, lane, record)?,
+        }
+        Ok(())
+    }
+
+    /// A faster way for the heap's records that follow the one just applied.
+    #[inline(never)]
+    pub fn apply_heap_records(
+        &mut self,
+        lane: usize,
+        (decoder, chunk): Following,
+    ) -> Result<(), Malformed> {
+        match (self.failures.is_watching(), self.detail.skips_heap) {
+            (true, _) => Ok(()),
+            (false, true) => {
+                decoder.read_heap_records(chunk, &mut HeapSkipper(self.heap_keeper(lane)))
+            }
+            (false, false) => decoder.read_heap_records(chunk, &mut self.heap_keeper(lane)),
+        }
+    }
+
+    #[inline(always)]
+    fn heap_keeper(&mut self, lane: usize) -> HeapKeeper<'_> {
+        let Self { heap, books, origins, threads, detail, lanes, .. } = self;
+        let caller = Caller {
+            lane: &mut lanes[lane],
+            threads,
+            origins,
+            detail: *detail,
+            stack_number: 0,
+            api: 0,
+        };
+        HeapKeeper { heap, books, caller, of_python_line: None }
+    }
+
+    /// Records that have an origin.
+    #[inline(never)]
+    fn apply_allocating(
+        &mut self,
+        ownership: &ProcessOwnership,
+        lane_number: usize,
+        record: Record<Vec<u8>>,
+    ) -> Result<(), Malformed> {
+        let Self { origins, .. } = self;
+        let mut named = |api: &[u8]| origins.names.id(text::from_bytes(api));
+        let (stack_number, api) = match &record {
+            Record::Map { stack, .. } => (*stack, named(b"mmap")),
+            Record::MadeAccessible { stack, .. } => (*stack, named(b"mprotect")),
+            Record::RemapTo { stack, .. } => (*stack, named(b"mremap")),
+            Record::GraphLaunch { stack, .. } => (*stack, named(b"cuGraphLaunch")),
+            Record::TensorAlloc { stack, .. } => (*stack, Origins::TENSOR_API),
+            Record::CudaAlloc { stack, api, .. } | Record::Failure { stack, api, .. } => {
+                (*stack, named(api))
+            }
+            _ => return self.apply_other(ownership, lane_number, record),
+        };
+        let Self { books, mappings, cuda, tensors, failures, .. } = self;
+        let caller = &mut Caller {
+            lane: &mut self.lanes[lane_number],
+            threads: &self.threads,
+            origins: &mut self.origins,
+            detail: self.detail,
+            stack_number,
+            api,
+        };
+        match record {
+            Record::Map { address, bytes, flags, .. } => {
+                let kind = MappingKind {
+                    is_file: flags & map_flags::FILE != 0,
+                    is_reserved: flags & map_flags::RESERVED != 0,
+                };
+                failures.note_success(caller.lane.call(kind.account(), bytes));
+                mappings.map(books, caller, address, bytes, kind)?;
+            }
+            Record::MadeAccessible { address, bytes, .. } => {
+                mappings.make_accessible(books, caller, address, bytes)?
+            }
+            Record::RemapTo { address, bytes, .. } => {
+                match mappings.remapping.get(&lane_number).copied() {
+                    Some(kind) => mappings.map(books, caller, address, bytes, kind)?,
+                    None => mappings.unmap(books, address, bytes),
+                }
+            }
+            Record::GraphLaunch { graph, .. } => cuda.launch(books, caller, graph)?,
+            Record::CudaAlloc { key, bytes, memory, place: code, context, pool, .. } => {
+                let memory = CudaMemory::from_code(memory).ok_or(Malformed)?;
+                let allocation =
+                    Allocation { key, bytes, memory, place: place(code)?, context, pool, graph: 0 };
+                allocation
+                    .account()?
+                    .inspect(|&account| failures.note_success(caller.lane.call(account, bytes)));
+                cuda.allocate(books, caller, allocation)?;
+            }
+            Record::TensorAlloc { layer, place: code, address, bytes, .. } => {
+                let named = account(layer, code)?;
+                let under = (named.place() != Place::Host)
+                    .then(|| cuda.put_tensor(books, address, bytes))
+                    .flatten();
+                let account = match named.place() {
+                    Place::OfAddress => account(layer, under.unwrap_or(Place::Host).code())?,
+                    _ => named,
+                };
+                failures.note_success(caller.lane.call(account, bytes));
+                if under.is_some() {
+                    cuda.backing.add_tensor(books, account, address..address.saturating_add(bytes));
+                }
+                tensors.allocate(
+                    books,
+                    named,
+                    address,
+                    Charge { account, origin: caller.origin(account, bytes)?, bytes },
+                )?;
+            }
+            Record::Failure { layer, place, bytes, flags, .. } => {
+                let hint = failures.place_of_attempts(caller.lane.thread.serial);
+                let account = tensors.likely_account(account(layer, place)?, hint);
+                let (call, origin) =
+                    (caller.lane.call(account, bytes), caller.origin(account, bytes)?);
+                failures.add(books, call, origin, flags, tensors.reported_bytes(account));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn apply_other(
+        &mut self,
+        ownership: &ProcessOwnership,
+        lane_number: usize,
+        record: Record<Vec<u8>>,
+    ) -> Result<(), Malformed> {
+        let Self { books, origins, threads, mappings, cuda, tensors, failures, .. } = self;
+        let (lane, detail) = (&mut self.lanes[lane_number], self.detail);
+        let (has_ranges, has_stacks) = (detail.has_ranges(), detail.stacks != Stacks::None);
+        match record {
+            Record::Thread { serial, tid, handle, name } => {
+                // Ranges are inherited through threads that have ended.
+                if !has_ranges && !detail.threads {
+                    threads.lose_lane(lane.thread.serial);
+                }
+                lane.thread = threads.introduce(origins, detail, [serial, tid, handle], &name)
+            }
+            Record::ThreadName { handle, name, tid } => threads.rename(origins, handle, tid, &name),
+            Record::ThreadCreated { serial, stack } => {
+                let stack = lane.stack(origins, stack)?;
+                threads.created(origins, lane.thread, serial, stack)
+            }
+            Record::ThreadHandle { serial, handle } => threads.reuse_handle(serial, handle),
+
+            Record::Unmap { address, bytes } => mappings.unmap(books, address, bytes),
+            Record::RemapFrom { address, bytes } => {
+                mappings.begin_remapping(lane_number, address);
+                mappings.unmap(books, address, bytes);
+            }
+
+            Record::CudaFree { key, space } => {
+                cuda.free(books, KeySpace::from_code(space).ok_or(Malformed)?, key)
+            }
+            Record::HandleRetain { handle } => cuda.retain(handle),
+            Record::HandleMap { address, bytes, handle } => cuda.map(books, address, bytes, handle),
+            Record::HandleUnmap { address, bytes } => cuda.unmap(books, address, bytes),
+            Record::ArrayMap { array, region, handle } => {
+                cuda.map_array(books, array, region, handle)
+            }
+            Record::ContextEnd { context: 0, .. } => {}
+            Record::ContextEnd { context, is_at_exit: 0 } => cuda.end_context(books, context),
+            Record::ContextEnd { context, .. } => cuda.end_context_at_exit(context),
+            Record::PoolReserve { pool, place: code, bytes } => {
+                cuda.pools.set_reserve(books, pool, place(code)?, bytes)
+            }
+            Record::PoolDestroy { pool } => cuda.pools.destroy(books, pool),
+            Record::GraphDefine { graph } | Record::GraphDestroy { graph } => {
+                _ = cuda.graphs.remove(&graph)
+            }
+            Record::GraphNode { graph, address, bytes, place: code } => {
+                cuda.graphs.entry(graph).or_default().push(GraphNode {
+                    address,
+                    bytes,
+                    place: place(code)?,
+                });
+            }
+
+            Record::TensorFree { layer, place, address } => {
+                let named = account(layer, place)?;
+                tensors.free(books, named, address);
+                if named.place() != Place::Host {
+                    cuda.backing.remove_tensor(books, address);
+                }
+            }
+            Record::Granted { layer, place, bytes } => {
+                let hint = failures.place_of_attempts(lane.thread.serial);
+                let account = tensors.likely_account(account(layer, place)?, hint);
+                failures.note_success(lane.call(account, bytes));
+            }
+            Record::TensorTotals { layer, place, allocated_bytes, reserved_bytes } => {
+                tensors.take_totals(books, account(layer, place)?, allocated_bytes, reserved_bytes);
+            }
+
+            Record::Module { start, end, bias, build_id, path } if has_stacks => {
+                let binary = Binary { path, build_id };
+                lane.native.define_module(origins, ownership, [start, end, bias], binary)
+            }
+            Record::PythonCode { file, function } => lane.python.define_code(
+                has_stacks.then_some((origins, ownership)),
+                &file,
+                &function,
+            ),
+            Record::LeavePython {} => lane.python.truncate(0),
+            Record::ForgetStacks {} => lane.forget_numbers(),
+            Record::ForgetCodes {} => lane.python.forget_codes(),
+            Record::OperatorName { parent, name } => {
+                let name = has_stacks.then(|| origins.names.id(text::from_bytes(&name)));
+                lane.number_under(origins, parent, name.map(|name| RawFrame::Operator { name }))?;
+            }
+            Record::ImportedFrame { parent, code, line } => {
+                let frame = lane.python.frame(code, line)?;
+                lane.number_under(origins, parent, has_stacks.then_some(frame))?;
+            }
+
+            Record::RangePush { domain, name } if has_ranges => {
+                threads.open_range(origins, books, Some(lane.thread.serial), domain, &name)
+            }
+            Record::RangePop { domain } if has_ranges => {
+                threads.close_range(books, Some(lane.thread.serial), domain)
+            }
+            Record::RangeStart { id, name } if has_ranges => {
+                threads.open_range(origins, books, None, id, &name)
+            }
+            Record::RangeEnd { id } if has_ranges => threads.close_range(books, None, id),
+            _ => {}
+        }
+        Ok(())
+    }
+}
