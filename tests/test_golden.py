@@ -2,7 +2,7 @@
 
 Never change a folder under golden/ that has been released. For a new format version, add one:
 
-    python tests/test_golden.py tests/golden/v2      # from the root of the checkout
+    python tests/test_golden.py tests/golden/v3      # from the root of the checkout
 """
 
 import json
@@ -39,7 +39,7 @@ def assert_holds(found, expected, where=""):
 
 
 def test_there_are_golden_logs():
-    assert len(GOLDEN) >= 7
+    assert len(GOLDEN) >= 15
 
 
 @pytest.mark.parametrize("folder", GOLDEN, ids=lambda path: f"{path.parent.name}/{path.name}")
@@ -64,7 +64,7 @@ def write(version_folder, scratch):
             site_packages,
         ]
     )
-    call(["cp", LIBRARY, MEMHOOK, PROGRAMS / "golden_job.py", scratch])
+    call(["cp", LIBRARY, MEMHOOK, *PROGRAMS.glob("golden_*.py"), scratch])
     cases = {
         "threads": f"-- {built(PROGRAMS / 'soak.c')} 2 2 12000",
         "killed": f"-- {built(TESTS / 'hosts/end_sigkill.c')}",
@@ -72,11 +72,13 @@ def write(version_folder, scratch):
         "mappings": f"-- {built(TESTS / 'hosts/mmap_remap_fixed.c')}",
         "cuda": "--host 0 -- gpu/random_calls 1 400 runtime",
         "python": "--no-host --sample-ms 0 -- /usr/bin/python3 golden_job.py",
+        "tensors": "--host 0 --stacks none --sample-ms 500 -- python golden_tensors.py",
         "pack": f"--sample-ms 50 -- {built(PROGRAMS / 'known_blocks.c')}",
     }
     lines = [
         f"hostname golden; mount --bind {scratch} /mnt; cd /mnt",
-        "export LD_LIBRARY_PATH=/mnt/gpu",
+        "export LD_LIBRARY_PATH=/mnt/gpu PYTHONPATH=/mnt/gpu/site-packages",
+        "export SIMGPU_STATE=/mnt/state",
     ]
     lines += [f"./memhook run -q -o logs/{name} {rest} || true" for name, rest in cases.items()]
     lines += [

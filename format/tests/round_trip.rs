@@ -71,16 +71,27 @@ fn decode(chunk: &[u8]) -> Option<Vec<Stamped>> {
 }
 
 /// Gives each record the stamp of the one before.
-struct Following(Vec<Stamped>);
+struct Following<const WANTS_BLOCKS: bool>(Vec<Stamped>);
 
-impl Following {
+impl<const WANTS_BLOCKS: bool> Following<WANTS_BLOCKS> {
+    fn read(chunk: &[u8]) -> Vec<Stamped> {
+        let (mut decoder, mut read) = (Decoder::default(), Self(Vec::new()));
+        while let Some(stamp) = decoder.next_stamp(chunk).unwrap() {
+            read.0.push((stamp, decoder.record(chunk).unwrap()));
+            decoder.read_heap_records(chunk, &mut read).unwrap();
+        }
+        read.0
+    }
+
     fn add(&mut self, record: Record<Vec<u8>>) -> Result<(), Malformed> {
         self.0.push((self.0.last().unwrap().0, record));
         Ok(())
     }
 }
 
-impl HeapRecords for Following {
+impl<const WANTS_BLOCKS: bool> HeapRecords for Following<WANTS_BLOCKS> {
+    const WANTS_BLOCKS: bool = WANTS_BLOCKS;
+
     fn free(&mut self, address: u64) {
         self.add(Record::HeapFree { address }).unwrap();
     }
@@ -155,12 +166,10 @@ proptest! {
     fn the_fast_way_through_heap_records_reads_the_same(records in records()) {
         let (slot, _) = slot_with(&records, 10_000);
         let Slot::Holds(_, chunk) = Slot::parse(&slot) else { panic!("the slot was refused") };
-        let (mut decoder, mut read) = (Decoder::default(), Following(Vec::new()));
-        while let Some(stamp) = decoder.next_stamp(chunk).unwrap() {
-            read.0.push((stamp, decoder.record(chunk).unwrap()));
-            decoder.read_heap_records(chunk, &mut read).unwrap();
-        }
-        prop_assert_eq!(read.0, records);
+        prop_assert_eq!(&Following::<true>::read(chunk), &records);
+        let is_other = |it: &Stamped| !matches!(it.1, Record::HeapAlloc { .. } | Record::HeapFree { .. });
+        let others = Following::<false>::read(chunk).into_iter().filter(is_other);
+        prop_assert!(others.eq(records.into_iter().filter(is_other)));
     }
 
     #[test]

@@ -21,6 +21,15 @@ pub fn next_size(origins: &Origins, live_block_count: usize) -> usize {
     2 * size(origins) + live_block_count + MIN_SIZE
 }
 
+impl Origins {
+    /// Drops all other origins and the ranges, and gives these their new ids.
+    pub fn keep_only<'a>(&mut self, origins: impl Iterator<Item = &'a mut u32>) {
+        let mut compaction = Compaction::of(self);
+        origins.for_each(|origin| *origin = compaction.origin(*origin));
+        *self = compaction.new;
+    }
+}
+
 pub struct Compaction<'a> {
     old: &'a Origins,
     pub new: Origins,

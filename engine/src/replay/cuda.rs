@@ -12,6 +12,8 @@ use memhook_format::record::{CudaMemory, KeySpace, Layer, Place};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+const SEGMENT_SHIFT: u32 = 21;
+
 #[derive(Serialize, Deserialize)]
 pub struct Allocation {
     pub key: u64,
@@ -95,6 +97,9 @@ pub struct Cuda {
     pub graphs: FastMap<u64, Vec<GraphNode>>,
     pub pools: Pools,
     pub backing: Backing,
+    /// What `put_tensor` has found since a block last came or went. By the 2 MiB that a tensor starts in:
+    /// the end and the place of the block around it.
+    under_tensors: FastMap<u64, (u64, Place)>,
     /// Contexts that exit handlers have ended. Their blocks count as left.
     ended_at_exit: Vec<u64>,
     /// Is shown the frees of unknown blocks, which name no device.
@@ -148,6 +153,7 @@ impl Cuda {
             books.allocate(self.last_id, charge)?;
             self.last_account = account;
         }
+        self.under_tensors = FastMap::default();
         self.blocks.insert(self.last_id, block);
         self.ids.insert(key, self.last_id);
         Ok(())
@@ -177,6 +183,7 @@ impl Cuda {
 
     fn remove(&mut self, books: &mut Books, id: u64) {
         let Some(block) = self.blocks.remove(&id) else { return };
+        self.under_tensors = FastMap::default();
         let (space, key) = (block.allocation.memory.space(), block.allocation.key);
         if self.ids.get(&(space, key)) == Some(&id) {
             self.ids.remove(&(space, key));
@@ -316,11 +323,25 @@ impl Cuda {
     /// Notes that a tensor lies here, and gives the place of the memory under it.
     pub fn put_tensor(&mut self, books: &mut Books, address: u64, bytes: u64) -> Option<Place> {
         let last = address.saturating_add(bytes.max(1) - 1);
+        let page = address >> SEGMENT_SHIFT;
+        if let Some(&(end, place)) = self.under_tensors.get(&page)
+            && last < end
+            && self.mappings.is_empty()
+        {
+            return Some(place);
+        }
         // Pointers are the first of the key spaces.
         let around = self.ids.range(..=(KeySpace::Pointer, address)).next_back();
         let around = around.filter(|&(&(_, start), id)| {
             self.blocks.get(id).is_some_and(|block| address - start < block.allocation.bytes)
         });
+        if let Some((&(_, start), id)) = around
+            && start <= page << SEGMENT_SHIFT
+            && let Some(Block { allocation, .. }) = self.blocks.get(id)
+        {
+            self.under_tensors
+                .insert(page, (start.saturating_add(allocation.bytes), allocation.place));
+        }
         let mapped = self.mappings.range(..=last).rev().take_while(|(_, (end, _))| *end > address);
         let mut place = None;
         for id in around.map(|(_, id)| id).into_iter().chain(mapped.map(|(_, (_, id))| id)) {

@@ -72,6 +72,8 @@ impl HeapRecords for HeapKeeper<'_> {
 pub struct HeapSkipper<'a>(pub HeapKeeper<'a>);
 
 impl HeapRecords for HeapSkipper<'_> {
+    const WANTS_BLOCKS: bool = false;
+
     fn free(&mut self, _: u64) {}
 
     fn allocate(&mut self, _: u64, _: u64, _: u64, _: u64) -> Result<(), Malformed> {

@@ -44,8 +44,9 @@ pub struct NativePath {
     foreign_count: usize,
     /// By start.
     modules: Vec<Module>,
-    /// Those of them that only pass requests on.
-    conduits: Vec<Module>,
+    /// The start and the end of those that only pass requests on. They are mostly loaded first, and so
+    /// lie above the others.
+    conduits: Vec<(u64, u64)>,
     last_module: Module,
     has_own_module: bool,
 }
@@ -66,7 +67,8 @@ impl NativePath {
         self.last_module = Module { start, end, bias, binary, may_be_own, is_conduit };
         self.modules
             .insert(self.modules.partition_point(|other| other.start < start), self.last_module);
-        self.conduits = self.modules.iter().copied().filter(|module| module.is_conduit).collect();
+        self.conduits =
+            self.modules.iter().filter(|it| it.is_conduit).map(|it| (it.start, it.end)).collect();
         self.has_own_module |= may_be_own;
     }
 
@@ -124,9 +126,11 @@ impl NativePath {
     }
 
     /// Of the innermost frame that does more than pass a request on.
+    #[inline(always)]
     pub fn asker_address(&self) -> u64 {
         let asks = |&&address: &&u64| {
-            address != CUT_FRAME && !self.conduits.iter().any(|module| module.returns_to(address))
+            let above = self.conduits.iter().find(|&&(_, end)| address <= end);
+            address != CUT_FRAME && above.is_none_or(|&(start, _)| address <= start)
         };
         self.addresses.iter().rfind(asks).or(self.addresses.last()).copied().unwrap_or(CUT_FRAME)
     }

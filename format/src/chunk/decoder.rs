@@ -3,6 +3,7 @@
 use super::*;
 use crate::number::{self, unzigzag};
 use crate::record::{FieldReader, HeapApi, MAX_TEXT_BYTES, Record};
+use std::num::NonZero;
 
 #[inline(always)]
 fn take_step(last: &mut u64, step: u64) -> u64 {
@@ -16,6 +17,9 @@ pub struct Malformed;
 
 /// Takes the fields of `HeapFree`, `HeapAlloc` and `NativeFrame`.
 pub trait HeapRecords {
+    /// Without them, `free` and `allocate` may not be called, and later addresses mean nothing.
+    const WANTS_BLOCKS: bool = true;
+
     fn free(&mut self, address: u64);
     fn allocate(&mut self, address: u64, bytes: u64, api: u64, stack: u64)
     -> Result<(), Malformed>;
@@ -85,13 +89,19 @@ impl Decoder {
     /// Between records: reads on for as long as they are of the heap's kinds and keep the stamp, as
     /// nine in ten are. It may stop earlier.
     #[inline(always)]
-    pub fn read_heap_records(
+    pub fn read_heap_records<Taker: HeapRecords>(
         &mut self,
         chunk: &[u8],
-        taker: &mut impl HeapRecords,
+        taker: &mut Taker,
     ) -> Result<(), Malformed> {
         let (mut address, mut frame_address, mut at) = (self.address, self.frame_address, self.at);
         while let Some(window) = chunk.get(at..).and_then(<[u8]>::first_chunk::<32>) {
+            if !Taker::WANTS_BLOCKS
+                && let Some(length) = block_record_bytes(window)
+            {
+                at += length;
+                continue;
+            }
             let Some((head, end)) = number::take_short(window, 0) else { break };
             let (form, payload) = (head & (HAS_STEP | 3), head >> 3);
             if form == FORM_FREE {
@@ -150,6 +160,33 @@ impl Decoder {
     #[inline(always)]
     fn number(&mut self, chunk: &[u8]) -> Result<u64, Malformed> {
         number::take(chunk, &mut self.at).ok_or(Malformed)
+    }
+}
+
+/// The length of a free or a malloc that keeps the stamp. Its first byte mostly tells, and looking that
+/// up is quicker than decoding it.
+#[inline(always)]
+fn block_record_bytes(window: &[u8; 32]) -> Option<usize> {
+    const IS_MALLOC: u8 = 0x80;
+    /// By first byte: the first number's length, with `IS_MALLOC`; or 0 for any other record.
+    static HEADS: [u8; 256] = {
+        let (mut heads, mut byte) = ([0; 256], 1usize);
+        while byte < heads.len() {
+            let length = byte.trailing_zeros() as u8 + 1;
+            heads[byte] = match (length, (byte >> length) as u64 & (HAS_STEP | 3)) {
+                (..=5, FORM_FREE) => length,
+                (..=5, FORM_MALLOC) => length | IS_MALLOC,
+                _ => 0,
+            };
+            byte += 1;
+        }
+        heads
+    };
+    let after = |at: usize| Some(at + 1 + NonZero::new(window[at])?.trailing_zeros() as usize);
+    match HEADS[usize::from(window[0])] {
+        0 => None,
+        length @ ..IS_MALLOC => Some(length.into()),
+        head => after(after((head & 7).into())?),
     }
 }
 

@@ -18,7 +18,7 @@ const CONTENDED_GAPS: u32 = 1000;
 const CONTENDED_CHUNK_NS: u64 = 10_000_000;
 /// After so many chunks, a lane's small first slot gives way to one of full size.
 const MAX_SMALL_CHUNKS: u32 = 8;
-/// A clock stamp shifted by this changes about every 4 ms, as `clock::tick` does.
+/// A clock stamp shifted by this changes about every 4 ms, as the coarse clock does.
 const TICK_SHIFT: u32 = 19;
 
 /// An event's place in the order. The lane must take no later one before this is used.

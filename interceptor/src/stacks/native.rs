@@ -16,6 +16,8 @@ use memhook_format::record::{CUT_FRAME, Record};
 #[derive(Default)]
 pub struct Unwinder {
     rules: RuleTable,
+    /// The last rules of our own code, innermost first, which nearly every stack starts with.
+    own_rules: [Option<(usize, Rule)>; 4],
     recipes: Recipes,
     shapes: Shapes,
     trail: Trail,
@@ -32,8 +34,17 @@ impl Unwinder {
         mut start: Registers,
     ) -> StackNumber {
         let mut stack = StackReader::from(start.sp);
+        let mut own_rules = self.own_rules.iter_mut();
         while elf::own_span().contains(&start.pc) {
-            let rule = self.rules.at(lane, &stack, start.pc);
+            let last = own_rules.next();
+            let rule = match last {
+                Some(Some((pc, rule))) if *pc == start.pc => *rule,
+                _ => {
+                    let rule = self.rules.at(lane, &stack, start.pc);
+                    last.into_iter().for_each(|last| *last = Some((start.pc, rule)));
+                    rule
+                }
+            };
             match rule.apply(start, |address| stack.word(address)) {
                 Some(step) => start = step.caller,
                 None => return NO_STACK,

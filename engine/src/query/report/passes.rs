@@ -2,8 +2,8 @@
 
 use super::data::{AccountHistory, Part, PartReport, RangeRun, Report, ShownFailure};
 use super::parts;
-use super::stack_table::Builder;
-use crate::analysis::{Axis, Growth, History, Sampled, Scopes};
+use super::stack_table::{Builder, rank_origins};
+use crate::analysis::{Axis, Followed, Growth, History, Sampled, Scopes};
 use crate::names::Namer;
 use crate::query::rows::{Row, RowOptions};
 use crate::query::selection::{MAX_READINGS, Pass, Selection};
@@ -59,10 +59,19 @@ pub fn report(selection: &Selection, shrinking: usize) -> Result<Report> {
         Scopes::new(parts.iter().map(|(_, processes)| &processes[..]).zip(histories))
     };
     let detail = Detail { range_events: true, ..Detail::of(Stacks::Whole) };
-    let ((pass, histories), mut stacks) =
-        (selection.pass(detail, new_histories)?.split(), Builder::default());
+    let (mut pass, histories) = selection.pass(detail, new_histories)?.split();
+    let mut tracks = Vec::new();
     for (report, history) in reports.iter_mut().zip(histories.into_observers()) {
-        report.take_history(history, room(report.part), &pass, &mut stacks, &mut namer);
+        tracks.push(report.take_history(history, room(report.part), &pass, &mut namer));
+    }
+    // Debug information may take as much memory as the million stacks that will not be shown.
+    for (&process, outcome) in &mut pass.replayed.outcomes {
+        let shown = tracks.iter_mut().flatten().flat_map(|followed| &mut followed.origins);
+        outcome.origins.keep_only(shown.filter(|it| it.0 as usize == process).map(|it| &mut it.1));
+    }
+    let mut stacks = Builder::default();
+    for (report, tracks) in reports.iter_mut().zip(tracks) {
+        report.name_tracks(tracks, room(report.part), &pass, &mut stacks, &mut namer);
     }
     Ok(Report { parts: reports, stacks: stacks.finish(), warnings: pass.warnings(&namer) })
 }
@@ -155,25 +164,15 @@ impl PartReport {
         History::new(self.axis, accounts, failures, DELTAS_IN_REPLAY, room.ranges)
     }
 
+    /// Keeps its ranges, and gives its tracks.
     fn take_history(
         &mut self,
         history: History,
         room: Room,
         pass: &Pass<()>,
-        stacks: &mut Builder,
         namer: &mut Namer,
-    ) {
-        let ids: Vec<_> = self.drawn_accounts().map(|(id, _)| id).collect();
-        let (per_track, History { followed, longest_ranges, range_count, .. }) =
-            (room.divided(ids.len()), history);
-        for (id, mut followed) in ids.into_iter().zip(followed) {
-            followed.track.close();
-            stacks.name(&mut followed, |process| pass.of(process), namer, per_track.stack_nodes);
-            followed.track.thin_to(per_track.deltas);
-            let (peak, points, at_failures) =
-                (followed.track.peak(), followed.track.points, followed.at_failures);
-            self.histories.insert(id, AccountHistory { points, peak, at_failures });
-        }
+    ) -> Vec<Followed> {
+        let History { followed: mut tracks, longest_ranges, range_count, .. } = history;
         let mut ranges: Vec<_> = longest_ranges.into_iter().map(|range| range.0).collect();
         ranges.sort_by_key(|range| (range.start_ns, Reverse(range.duration_ns), range.range));
         self.range_count = range_count;
@@ -183,5 +182,30 @@ impl PartReport {
             start_ns: it.start_ns,
             duration_ns: it.duration_ns,
         }));
+        let per_track = room.divided(tracks.len());
+        for followed in &mut tracks {
+            followed.track.close();
+            rank_origins(followed, |process| pass.of(process), namer, per_track.stack_nodes);
+        }
+        tracks
+    }
+
+    fn name_tracks(
+        &mut self,
+        tracks: Vec<Followed>,
+        room: Room,
+        pass: &Pass<()>,
+        stacks: &mut Builder,
+        namer: &mut Namer,
+    ) {
+        let ids: Vec<_> = self.drawn_accounts().map(|(id, _)| id).collect();
+        let per_track = room.divided(ids.len());
+        for (id, mut followed) in ids.into_iter().zip(tracks) {
+            stacks.name(&mut followed, |process| pass.of(process), namer, per_track.stack_nodes);
+            followed.track.thin_to(per_track.deltas);
+            let (peak, points, at_failures) =
+                (followed.track.peak(), followed.track.points, followed.at_failures);
+            self.histories.insert(id, AccountHistory { points, peak, at_failures });
+        }
     }
 }

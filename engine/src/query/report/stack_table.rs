@@ -53,14 +53,14 @@ pub struct Builder {
     groups: Interner<Group>,
 }
 
-/// Renumbers a track's groups from the largest down, and gives each one's process and origin. Those
-/// after the first `whole_count` are summed by line at once, since naming stacks needs their memory.
-fn rank_origins<'a>(
+/// Renumbers a track's groups, and their origins, from the largest down. Those after the first
+/// `whole_count` are summed by line.
+pub fn rank_origins<'a>(
     followed: &mut Followed,
     of: impl Fn(usize) -> ProcessOrigins<'a>,
     namer: &mut Namer,
     whole_count: usize,
-) -> Vec<(u32, u32)> {
+) {
     let (origins, mut largest) =
         (std::mem::take(&mut followed.origins), followed.track.most_by_group());
     largest.sort_unstable_by_key(|&(group, bytes)| (Reverse(bytes), group));
@@ -74,11 +74,11 @@ fn rank_origins<'a>(
         ranks[group as usize] = rank as u32;
     }
     followed.track.renumber(|group| ranks[group as usize]);
-    ranked
+    followed.origins = ranked;
 }
 
 impl Builder {
-    /// Turns a track's origins into groups. The largest get their stacks, until those have added
+    /// Turns a track's ranked origins into groups. The largest get their stacks, until those have added
     /// `allowance` nodes and groups; the rest are summed by line, for as many lines again.
     pub fn name<'a>(
         &mut self,
@@ -87,7 +87,7 @@ impl Builder {
         namer: &mut Namer,
         allowance: usize,
     ) {
-        let largest = rank_origins(followed, &of, namer, allowance);
+        let largest = std::mem::take(&mut followed.origins);
         let (size_before, mut summed_by_line) = (self.size(), FastMap::default());
         let mut new_groups = vec![0; largest.len()];
         for (rank, (process, origin)) in largest.into_iter().enumerate() {
