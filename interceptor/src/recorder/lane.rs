@@ -72,7 +72,7 @@ impl Lane {
             tick: 0,
             gaps_in_chunk: 0,
             chunk_start_ns: 0,
-            backoff: parcel::Backoff::default(),
+            backoff: parcel::Backoff::new(recorder.config.records_host),
             thread_name: [0; 16],
             is_stuck: false,
         }
@@ -191,7 +191,12 @@ impl Lane {
         }
         let ship = |lane: &mut Self| {
             if !lane.slot.is_small() {
-                return recorder.courier.ship(&recorder.log, &mut lane.slot, &mut lane.backoff);
+                return recorder.courier.ship(
+                    &recorder.log,
+                    &mut lane.slot,
+                    &mut lane.backoff,
+                    chunk_ns,
+                );
             }
             let is_outgrown = lane.slot.id().sequence >= MAX_SMALL_CHUNKS
                 || chunk::room_needed(&record) > lane.slot.shared.capacity_bytes();

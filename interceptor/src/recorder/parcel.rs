@@ -13,24 +13,34 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 const MAX_PARCELS: usize = 8;
 const MAX_CHUNKS_TO_SKIP: u32 = 31;
+/// Compressing a chunk that took so long to fill adds well under 1%.
+const SLOW_CHUNK_NS: u64 = 100_000_000;
 
-/// A chunk that does not shrink to half is also the slowest kind to compress. While a lane makes such
-/// chunks, ever fewer of them are tried.
-#[derive(Default)]
+/// A chunk that hardly shrinks is also the slowest kind to compress. While a busy lane makes such chunks,
+/// ever fewer of them are tried.
 pub struct Backoff {
+    /// How many quarters of its size a chunk may keep, and still have been worth it.
+    max_quarters: usize,
     chunks_to_skip: u32,
     next_to_skip: u32,
 }
 
 impl Backoff {
+    /// Heap events fill chunks ten times as fast as any others, so with them more must be gained.
+    pub fn new(records_host: bool) -> Self {
+        Self { max_quarters: if records_host { 2 } else { 3 }, chunks_to_skip: 0, next_to_skip: 0 }
+    }
+
     fn skips(&mut self) -> bool {
         self.chunks_to_skip.checked_sub(1).map(|fewer| self.chunks_to_skip = fewer).is_some()
     }
 
-    fn note(&mut self, has_paid: bool) {
-        self.chunks_to_skip = if has_paid { 0 } else { self.next_to_skip };
-        self.next_to_skip =
-            if has_paid { 0 } else { (self.next_to_skip + 1).min(MAX_CHUNKS_TO_SKIP) };
+    fn note(&mut self, plain_bytes: usize, compressed_bytes: usize) {
+        (self.chunks_to_skip, self.next_to_skip) =
+            match compressed_bytes <= plain_bytes / 4 * self.max_quarters {
+                true => (0, 0),
+                false => (self.next_to_skip, (self.next_to_skip + 1).min(MAX_CHUNKS_TO_SKIP)),
+            };
     }
 }
 
@@ -61,15 +71,16 @@ impl Courier {
         log: &LogFile,
         slot: &mut Slot,
         backoff: &mut Backoff,
+        filled_in_ns: u64,
     ) -> Result<(), LossCause> {
         let spare = || self.channel.empty.try_recv().or_else(|| self.new_parcel(log));
-        let spare = (!backoff.skips()).then(spare).flatten();
+        let spare = (filled_in_ns >= SLOW_CHUNK_NS || !backoff.skips()).then(spare).flatten();
         let Some(mut parcel) = spare else { return write_chunk(log, slot, None) };
         std::mem::swap(slot, &mut parcel.slot);
         let chunk = parcel.slot.chunk();
         let compressed_bytes = parcel.compressor.compress(chunk).unwrap_or(usize::MAX);
         parcel.is_compressed = compressed_bytes < chunk.len();
-        backoff.note(compressed_bytes <= chunk.len() / 2);
+        backoff.note(chunk.len(), compressed_bytes);
         self.channel.send(parcel, |parcel| {
             let compressed = parcel.is_compressed.then(|| parcel.compressor.output());
             write_chunk(log, &mut parcel.slot, compressed)
