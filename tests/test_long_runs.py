@@ -54,6 +54,12 @@ threading.Thread(target=work).start()
     assert run.bytes_by("range")[name] >= 5 * MIB
 
 
+def test_a_first_slot_that_cannot_grow_loses_nothing(record, program):
+    run = record(program("no_address_space.c"))
+    assert run.summary()["warnings"] == []
+    assert run.account("cpu", "heap")["allocations"] == 100_000
+
+
 @pytest.mark.parametrize("order", [(), ("random",)])
 def test_deep_stacks_that_repeat_are_never_taken_for_each_other(record, program, order):
     rows = record(program("deep_repeats.c", "-O0"), *order).top("stack", "--at", "end")

@@ -198,13 +198,14 @@ impl Lane {
                     chunk_ns,
                 );
             }
-            let is_outgrown = lane.slot.id().sequence >= MAX_SMALL_CHUNKS
-                || chunk::room_needed(&record) > lane.slot.shared.capacity_bytes();
+            let fits = chunk::room_needed(&record) <= lane.slot.shared.capacity_bytes();
             parcel::write_chunk(&recorder.log, &mut lane.slot, None)?;
-            if is_outgrown {
-                lane.slot = recorder.log.new_slot()?;
+            if fits && lane.slot.id().sequence < MAX_SMALL_CHUNKS {
+                return Ok(());
             }
-            Ok(())
+            // The program may be out of memory, and the small slot must then do.
+            let grown = recorder.log.new_slot().map(|slot| lane.slot = slot);
+            grown.or_else(|cause| if fits { Ok(()) } else { Err(cause) })
         };
         if self.start_next_chunk(ship)
             && self.encoder.append_in(self.slot.room(), stamp.0, &record).is_ok()
