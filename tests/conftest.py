@@ -8,7 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from harness import TESTS, Recorded, build_once, call, compile_program, preloaded
+from harness import CACHE, TESTS, Recorded, build_once, call, compile_program, preloaded
 
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
@@ -20,16 +20,25 @@ def shared_folder(tmp_path_factory, worker_id):
     return base if worker_id == "master" else base.parent
 
 
+def build_simgpu(folder, site_packages):
+    script = TESTS / "simgpu" / "build.py"
+    build_once(
+        folder, lambda out: call([sys.executable, script, out, "--site-packages", site_packages])
+    )
+    return SimpleNamespace(folder=folder, env=json.loads((folder / "env.json").read_text()))
+
+
 @pytest.fixture(scope="session")
 def simgpu(shared_folder):
     """The simulated GPU: its folder, and the variables that make programs use it."""
-    site_packages = sysconfig.get_path("purelib")
-    script = TESTS / "simgpu" / "build.py"
-    folder = build_once(
-        shared_folder / "simgpu",
-        lambda out: call([sys.executable, script, out, "--site-packages", site_packages]),
-    )
-    return SimpleNamespace(folder=folder, env=json.loads((folder / "env.json").read_text()))
+    return build_simgpu(shared_folder / "simgpu", sysconfig.get_path("purelib"))
+
+
+@pytest.fixture(scope="session")
+def oldest_simgpu(shared_folder):
+    """The same for the oldest release of PyTorch that is supported, which has CUDA 12."""
+    (site_packages,) = (CACHE / "torch2.5").glob("lib/python3.*/site-packages")
+    return build_simgpu(shared_folder / "oldest-simgpu", site_packages)
 
 
 @pytest.fixture(scope="session")

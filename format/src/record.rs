@@ -17,6 +17,10 @@ pub const CUT_FRAME: u64 = 0;
 /// A thread has so many allocations to show that it has got over a failure.
 pub const ALLOCATIONS_TO_RECOVER: u8 = 64;
 
+pub const SHAPE_SLOTS: usize = 1024;
+/// A server may keep adding adapters under new names. Beyond this they count as their parents.
+pub const MAX_MODULES: usize = 1 << 18;
+
 pub(crate) trait FieldWriter {
     fn number(&mut self, value: u64);
     fn text(&mut self, text: &[u8]);
@@ -156,6 +160,23 @@ records! {
     42 Granted { layer: u64, place: u64, bytes: u64 }
     /// The lane's Python functions are counted from 1 again. The Python path stays.
     43 ForgetCodes {}
+
+    /// Names one of a model's modules: an attribute of `parent`, or with `parent` 0 a root's class.
+    /// The image's modules are counted from 1.
+    44 ModuleName { module: u64, parent: u64, name: Text }
+    /// Fills one of the lane's `SHAPE_SLOTS`, which are counted from 1.
+    45 Shape { slot: u64, name: Text }
+    /// What is known of the lane's next tensor as it is allocated. Each field may be 0, for unknown.
+    46 NextTensor { phase: u64, module: u64, shape_slot: u64, role: u64 }
+    /// What the live tensor block at `address` is for. It belongs to `module`, or to that of the
+    /// parameter whose block is at `owner`; with neither, it keeps the module that it has.
+    47 TensorRole { address: u64, role: u64, module: u64, owner: u64 }
+    /// An outermost forward call, backward pass or optimizer step. `key` tells optimizers apart.
+    48 PhaseBegin { phase: u64, key: u64 }
+    /// Ends the lane's innermost phase, or with none the stretch between two.
+    49 PhaseEnd {}
+    /// The program has an optimizer, which need not have taken a step yet.
+    50 OptimizerMade {}
 }
 
 pub mod failure_flags {
@@ -222,6 +243,32 @@ coded! {
         5 Pinned "pinned"
         6 Torch "torch"
         7 Tensorflow "tensorflow"
+    }
+}
+
+coded! {
+    /// What a tensor is for. Where several apply, the one with the highest code holds.
+    Role {
+        0 Other "other"
+        1 Temporary "temporary"
+        2 KvCache "kv cache"
+        /// Autograd gave it to a hook to save. If that let it go at once, it was a temporary.
+        3 Offered "activations"
+        4 Activations "activations"
+        5 Optimizer "optimizer"
+        6 Gradients "gradients"
+        7 Weights "weights"
+    }
+}
+
+coded! {
+    Phase {
+        0 Other "other"
+        /// In a record: between the others. That is `Other` once the first step has begun.
+        1 Setup "setup"
+        2 Forward "forward"
+        3 Backward "backward"
+        4 Optimizer "optimizer"
     }
 }
 

@@ -5,6 +5,7 @@ use crate::record::coded;
 pub const OUT: &str = "MEMHOOK_OUT";
 pub const HOST: &str = "MEMHOOK_HOST";
 pub const STACKS: &str = "MEMHOOK_STACKS";
+pub const ROLES: &str = "MEMHOOK_ROLES";
 pub const MAX_LOG: &str = "MEMHOOK_MAX_LOG";
 pub const BUFFERED: &str = "MEMHOOK_BUFFERED";
 /// Set for children: the id of their process tree.
@@ -52,6 +53,7 @@ const OTHER_LOGGED_VARIABLES: &[&str] = &[
     "XLA_PYTHON_CLIENT_PREALLOCATE",
     "PYTHONMALLOC",
     STACKS,
+    ROLES,
 ];
 /// All that a log keeps of the environment, which may hold secrets.
 pub const LOGGED_VARIABLES: [&[&str]; 3] = [RANK_VARIABLES, JOB_VARIABLES, OTHER_LOGGED_VARIABLES];

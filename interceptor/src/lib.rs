@@ -1,7 +1,7 @@
 //! `libmemhook.so`: hooks turn a program's calls into records, and the recorder writes them to a log.
 //!
-//! Dependencies run one way: `hooks` -> `stacks` -> `recorder` -> `config` -> `raw`. Nothing here may
-//! call the C library's allocator, take a lock that a hook can wait for, change `errno` or panic.
+//! Dependencies run one way: `hooks` -> `roles` -> `stacks` -> `recorder` -> `config` -> `raw`. Nothing
+//! here may call the C library's allocator, take a lock that a hook can wait for, change `errno` or panic.
 
 #[forbid(unsafe_code)]
 mod config;
@@ -9,6 +9,8 @@ mod hooks;
 mod raw;
 #[forbid(unsafe_code)]
 mod recorder;
+#[forbid(unsafe_code)]
+mod roles;
 #[forbid(unsafe_code)]
 mod stacks;
 #[forbid(unsafe_code)]
@@ -22,6 +24,9 @@ static ALLOCATOR: raw::heap::PrivateHeap = raw::heap::PrivateHeap;
 fn start() {
     hooks::resolve();
     let Some(config) = config::get() else { return };
+    if !config.records_roles {
+        hooks::withdraw_role_hooks();
+    }
     let is_recording = recorder::current::get().is_some();
     config.export_to_children(is_recording);
     hooks::process::watch_forks();

@@ -29,18 +29,24 @@ impl HeldBlocks {
         self.live.insert(id, block);
     }
 
-    pub fn free(&mut self, id: BlockId, epoch: u64) {
+    /// Tells whether the block is here.
+    pub fn relabel(&mut self, id: BlockId, origin: u32) -> bool {
+        self.live.get_mut(&id).map(|block| block.origin = origin).is_some()
+    }
+
+    /// A free brings the block's last origin.
+    pub fn free(&mut self, id: BlockId, origin: Option<u32>, epoch: u64) {
         if let Some(block) = self.live.remove(&id).filter(|block| block.born_epoch < epoch) {
             if std::mem::replace(&mut self.gone_epoch, epoch) != epoch {
                 self.gone.clear();
             }
-            self.gone.push((id, block));
+            self.gone.push((id, Block { origin: origin.unwrap_or(block.origin), ..block }));
         }
     }
 
     pub fn free_all_of(&mut self, process: usize, epoch: u64) {
         let ids: Vec<_> = self.live.keys().copied().filter(|id| id.0 == process).collect();
-        ids.into_iter().for_each(|id| self.free(id, epoch));
+        ids.into_iter().for_each(|id| self.free(id, None, epoch));
     }
 
     /// At the start of `epoch`, in order. Epoch 0 means now.

@@ -3,7 +3,8 @@
 //! A peak is known only afterwards, and copying all holdings at each new high would be quadratic.
 //! So a high only starts a new epoch, and an origin keeps its figures when it first changes in one.
 
-use super::held_blocks::{Block, HeldBlocks};
+use super::held_blocks::{Block, BlockId, HeldBlocks};
+use crate::log::LocalAccount;
 use crate::replay::{Burst, Change, Event, Kind, Observer, Step};
 use memhook_common::grown;
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,12 @@ pub enum Moment {
     EndOf {
         process: usize,
     },
+    /// Once so many of a process's blocks in an account have come, gone or shrunk.
+    After {
+        process: usize,
+        account: LocalAccount,
+        change_count: u64,
+    },
     /// Wherever the replay has got to.
     Now,
 }
@@ -36,6 +43,12 @@ pub struct Held {
     pub origin: u32,
     pub bytes: u64,
     pub blocks: u64,
+}
+
+impl Held {
+    pub(super) fn of_tensor(((process, _), Block { origin, bytes, .. }): (BlockId, Block)) -> Self {
+        Self { process, origin, bytes, blocks: 1 }
+    }
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -78,7 +91,8 @@ pub struct Holdings {
 
 impl Holdings {
     pub fn new(moment: Moment) -> Self {
-        Self { moment, holdings: Vec::new(), accounts: Vec::new(), epoch: 0 }
+        let epoch = matches!(moment, Moment::After { change_count: 0, .. }).into();
+        Self { moment, holdings: Vec::new(), accounts: Vec::new(), epoch }
     }
 
     fn epoch_of(&self, account: usize) -> u64 {
@@ -103,12 +117,7 @@ impl Holdings {
         }
         let epoch = if self.moment == Moment::End { AFTER_THE_END } else { self.epoch_of(account) };
         let tensors = self.accounts.get(account).into_iter().flat_map(|it| it.tensors.held(epoch));
-        held.extend(tensors.map(|((process, _), Block { origin, bytes, .. })| Held {
-            process,
-            origin,
-            bytes,
-            blocks: 1,
-        }));
+        held.extend(tensors.map(Held::of_tensor));
         held
     }
 }
@@ -129,7 +138,7 @@ impl Observer for Holdings {
             let block = Block { origin: change.origin, bytes, born_epoch: epoch };
             match change.kind {
                 Kind::Allocate => in_account.tensors.allocate(id, block),
-                Kind::Free => in_account.tensors.free(id, epoch),
+                Kind::Free => in_account.tensors.free(id, Some(change.origin), epoch),
                 _ => {}
             }
         } else {
@@ -145,9 +154,18 @@ impl Observer for Holdings {
         if total_bytes > in_account.high_bytes && self.moment == Moment::Peak {
             (in_account.epoch, in_account.high_bytes) = (in_account.epoch + 1, total_bytes);
         }
+        if let Moment::After { process: of, account, change_count: left @ 1.. } = &mut self.moment
+            && (*of, *account) == (process, change.account)
+        {
+            *left -= 1;
+            self.epoch |= u64::from(*left == 0);
+        }
     }
 
     fn burst(&mut self, burst: &Burst) {
+        if matches!(self.moment, Moment::After { .. }) {
+            return burst.steps().for_each(|step| self.step(&step));
+        }
         if matches!(self.moment, Moment::Time(time_ns) if burst.time_ns() > time_ns) {
             self.epoch = 1;
         }
@@ -166,6 +184,11 @@ impl Observer for Holdings {
     }
 
     fn event(&mut self, process: usize, event: Event, change: &Change) {
+        if event == Event::Relabel {
+            let id = (process, change.key);
+            _ = self.accounts.iter_mut().any(|it| it.tensors.relabel(id, change.origin));
+            return;
+        }
         let has_come = match (self.moment, event) {
             (Moment::Time(time_ns), Event::End) => change.time_ns >= time_ns,
             (Moment::EndOf { process: wanted }, Event::End) => process == wanted,

@@ -1,5 +1,6 @@
 //! Observers of a replay. Each has one purpose, in memory that does not grow with the log.
 
+mod at_failure;
 mod curve;
 mod growth;
 mod held_blocks;
@@ -12,10 +13,12 @@ mod sampled;
 mod scopes;
 mod series;
 mod split;
+mod steps;
 mod thinning;
 mod totals;
 mod track;
 
+pub use at_failure::TensorsAtFailure;
 pub use curve::Curve;
 pub use growth::Growth;
 pub use history::{Followed, History};
@@ -26,5 +29,6 @@ pub use range_stats::{RangeFigures, RangeStats};
 pub use sampled::{GpuReading, HostReading, Sampled, SampledGpu, SampledHost};
 pub use scopes::Scopes;
 pub use split::{Split, Splits};
+pub use steps::{InStep, StepRow, Steps};
 pub use totals::{Figures, Totals};
 pub use track::{Axis, Delta, Point};

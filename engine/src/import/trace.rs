@@ -26,6 +26,9 @@ impl Definition {
     }
 }
 
+/// A record under its time in microseconds since 1970.
+pub type Event = (u64, Record<&'static [u8]>);
+
 pub struct Trace {
     kind: &'static str,
     host: String,
@@ -33,8 +36,7 @@ pub struct Trace {
     definitions: Vec<Definition>,
     ids: FastMap<Definition, u64>,
     code_count: u64,
-    /// Each under its time in microseconds since 1970.
-    events: Vec<(u64, Record<&'static [u8]>)>,
+    events: Vec<Event>,
 }
 
 impl Trace {
@@ -83,9 +85,31 @@ impl Trace {
         self.define(Definition::Operator { parent, name: name.into() })
     }
 
-    pub fn into_log(mut self, file_name: &str) -> io::Result<Vec<u8>> {
+    /// A value for each stack. `inward` makes it of the parent's, and a frame's file and function.
+    pub fn fold_stacks<T: Copy>(&self, empty: T, inward: impl Fn(T, &[u8], &[u8]) -> T) -> Vec<T> {
+        let (mut codes, mut values) = (Vec::new(), vec![empty]);
+        for definition in &self.definitions {
+            match definition {
+                Definition::Code { file, function } => codes.push((file, function)),
+                &Definition::Frame { parent, code, .. } => {
+                    let (file, function) = codes[code as usize - 1];
+                    values.push(inward(values[parent as usize], file, function));
+                }
+                &Definition::Operator { parent, .. } => values.push(values[parent as usize]),
+            }
+        }
+        values
+    }
+
+    /// In order of time.
+    pub fn take_events(&mut self) -> Vec<Event> {
         self.events.sort_by_key(|event| event.0);
-        let start_us = self.events.first().map_or(0, |first| first.0);
+        std::mem::take(&mut self.events)
+    }
+
+    pub fn into_log(mut self, file_name: &str) -> io::Result<Vec<u8>> {
+        let events = self.take_events();
+        let start_us = events.first().map_or(0, |first| first.0);
         let info = ProcessInfo {
             host: self.host,
             command: vec![file_name.into()],
@@ -97,7 +121,7 @@ impl Trace {
         self.notes.iter().try_for_each(|note| log.note(note))?;
         self.definitions.iter().try_for_each(|definition| log.record(0, &definition.record()))?;
         let mut now_us = start_us;
-        for (unix_us, record) in &self.events {
+        for (unix_us, record) in &events {
             if std::mem::replace(&mut now_us, *unix_us) != *unix_us {
                 let elapsed_ns = (unix_us - start_us).saturating_mul(1000);
                 log.record(0, &Record::Time { elapsed_ns })?;

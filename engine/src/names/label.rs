@@ -4,10 +4,12 @@ use crate::replay::{Detail, Stacks};
 use serde::{Deserialize, Serialize};
 
 pub const NO_STACK: &str = "(no stack recorded)";
+pub const NO_MODULE: &str = "(no module)";
 
 /// What rows are grouped by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Key {
+    #[default]
     Line,
     Function,
     Stack,
@@ -17,10 +19,15 @@ pub enum Key {
     Thread,
     Api,
     Size,
+    Role,
+    /// Names are cut to so many parts, of which the root's class is the first. 0 leaves them whole.
+    Module { depth: usize },
+    Phase,
+    Shape,
 }
 
 impl Key {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 13] = [
         Self::Line,
         Self::Function,
         Self::Stack,
@@ -30,6 +37,10 @@ impl Key {
         Self::Thread,
         Self::Api,
         Self::Size,
+        Self::Role,
+        Self::Module { depth: 0 },
+        Self::Phase,
+        Self::Shape,
     ];
 
     pub fn name(self) -> &'static str {
@@ -43,7 +54,16 @@ impl Key {
             Self::Thread => "thread",
             Self::Api => "api",
             Self::Size => "size",
+            Self::Role => "role",
+            Self::Module { .. } => "module",
+            Self::Phase => "phase",
+            Self::Shape => "shape",
         }
+    }
+
+    /// Only a framework's layer has more than one row under such a key.
+    pub fn is_of_tensors(self) -> bool {
+        matches!(self, Self::Role | Self::Module { .. } | Self::Phase | Self::Shape)
     }
 
     /// The least that a replay must keep.
@@ -52,12 +72,14 @@ impl Key {
             Self::Line | Self::Function => Stacks::Lines,
             Self::Library => Stacks::Libraries,
             Self::Stack | Self::Operator => Stacks::Whole,
-            Self::Range | Self::Thread | Self::Api | Self::Size => Stacks::None,
+            _ => Stacks::None,
         };
         Detail {
             threads: self == Self::Thread,
             ranges: self == Self::Range,
             sizes: self == Self::Size,
+            traits: self.is_of_tensors(),
+            shapes: self == Self::Shape,
             ..Detail::of(stacks)
         }
     }

@@ -1,14 +1,14 @@
 //! Gives each kind of label, for the origins of any process.
 
 use super::frames::{Frames, Known};
-use super::label::{Frame, Key, Label, NO_STACK};
+use super::label::{Frame, Key, Label, NO_MODULE, NO_STACK};
 use super::source::Sources;
 use super::symbols::Symbols;
 use crate::ownership::Ownership;
 use crate::replay::{Interner, Origins};
 use crate::run::Run;
 use foldhash::quality::FixedState;
-use memhook_common::FastMap;
+use memhook_common::{FastMap, limited};
 use memhook_format::note::Note;
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -85,6 +85,16 @@ impl Namer {
             }
             Key::Api => origins.names.get(origin.api).clone(),
             Key::Size => origin.block_bytes.to_string(),
+            Key::Role => origins.traits_of(origin_id).role.name().into(),
+            Key::Phase => origins.traits_of(origin_id).phase.name().into(),
+            Key::Module { depth } => match origins.traits_of(origin_id).module {
+                0 => NO_MODULE.into(),
+                module => limited(&origins.modules.path(module), depth).join("."),
+            },
+            Key::Shape => match origins.traits_of(origin_id).shape {
+                0 => "(no shape)".into(),
+                shape => origins.names.get(shape).clone(),
+            },
         };
         Label { name, ..Label::default() }
     }

@@ -121,6 +121,11 @@ pub fn default<'a>(candidates: &[Candidate<'a>]) -> Option<Candidate<'a>> {
     })
 }
 
+/// What a question about tensors is about: a framework's layer on the fullest GPU, else on the host.
+pub fn of_tensors<'a>(candidates: &[Candidate<'a>]) -> Option<Candidate<'a>> {
+    default(&candidates.iter().copied().filter(|it| it.account.is_framework()).collect::<Vec<_>>())
+}
+
 /// What stands for a process or a device: the default, or mappings that dwarf the heap. A program
 /// with an allocator of its own, as redis or a compiler, keeps its data there.
 pub fn main<'a>(candidates: &[Candidate<'a>]) -> Option<Candidate<'a>> {

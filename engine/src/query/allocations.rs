@@ -1,5 +1,6 @@
 //! Every allocation with its end. A first pass names the origins, and a second hands out the rows.
 
+use super::rows::tensor_labels;
 use super::selection::{Pass, Selection};
 use crate::names::{Key, Namer};
 use crate::replay::{Change, Detail, Event, Interner, Kind, Observer, Stacks, Step};
@@ -41,6 +42,8 @@ pub struct OriginNames {
     pub api: u32,
     pub range: u32,
     pub thread: u32,
+    /// Under the `TENSOR_KEYS`. Other blocks have none.
+    pub of_tensor: [u32; 4],
 }
 
 pub struct Allocations<'a> {
@@ -53,7 +56,7 @@ pub struct Allocations<'a> {
 
 pub fn allocations<'a>(selection: &Selection<'a>) -> Result<Allocations<'a>> {
     let pass = selection
-        .pass(Detail { threads: true, ranges: true, ..Detail::of(Stacks::Whole) }, || ())?;
+        .pass(Detail { threads: true, ranges: true, traits: true, shapes: true, ..Detail::of(Stacks::Whole) }, || ())?;
     pass.default_account()?;
     let (mut texts, mut names, mut namer) = (Interner::default(), Vec::new(), selection.namer());
     let is_chosen = pass.is_chosen();
@@ -102,6 +105,7 @@ fn name_all(
             api,
             range,
             thread,
+            of_tensor: tensor_labels(namer, of, id).map_or([0; 4], |labels| labels.map(|it| texts.id(it))),
         }
     };
     (0..of.origins.origins.values().len() as u32).map(name).collect()
@@ -115,8 +119,10 @@ impl Allocations<'_> {
     /// In the order in which they end. A mapping that is given back in parts comes once for each part.
     pub fn for_each(&self, sink: &mut dyn FnMut(Allocation) -> io::Result<()>) -> io::Result<()> {
         let (is_chosen, live) = (self.pass.is_chosen(), Vec::new());
+        let accounts = &self.pass.replayed.accounts.list;
+        let of_tensors = (0..accounts.len()).filter(|&id| accounts[id].is_framework()).collect();
         let mut pairing =
-            Pairing { is_chosen, live, order: 0, is_in_window: false, sink, status: Ok(()) };
+            Pairing { is_chosen, of_tensors, live, order: 0, is_in_window: false, sink, status: Ok(()) };
         self.pass.again(&mut pairing);
         pairing.status
     }
@@ -124,6 +130,8 @@ impl Allocations<'_> {
 
 struct Pairing<'a> {
     is_chosen: Vec<bool>,
+    /// The ids of the frameworks' accounts.
+    of_tensors: Vec<usize>,
     /// By process, then account and key.
     live: Vec<FastMap<(usize, u64), Allocation>>,
     order: u64,
@@ -163,7 +171,7 @@ impl Observer for Pairing<'_> {
                     is_freed: false,
                 },
             ),
-            Kind::Free => live.remove(&key),
+            Kind::Free => live.remove(&key).map(|it| Allocation { origin: change.origin, ..it }),
             Kind::Shrink => live.get_mut(&key).map(|mapping| {
                 mapping.bytes -= bytes;
                 Allocation { bytes, ..*mapping }
@@ -176,7 +184,13 @@ impl Observer for Pairing<'_> {
     }
 
     fn event(&mut self, process: usize, event: Event, change: &Change) {
-        if event == Event::End {
+        if event == Event::Relabel
+            && let Some(live) = self.live.get_mut(process)
+        {
+            for &account in &self.of_tensors {
+                live.entry((account, change.key)).and_modify(|it| it.origin = change.origin);
+            }
+        } else if event == Event::End {
             self.order += 1;
             let live = std::mem::take(grown(&mut self.live, process, FastMap::default));
             let mut left: Vec<_> = live.into_values().collect();

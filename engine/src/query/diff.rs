@@ -36,6 +36,9 @@ pub struct Diff {
     pub larger_mappings: Option<LargerMappings>,
     /// The largest change is first.
     pub rows: Vec<RowChange>,
+    pub key: Key,
+    /// On either side, as in `Top`.
+    pub is_inferred: bool,
     pub warnings: [Vec<String>; 2],
 }
 
@@ -50,10 +53,14 @@ pub fn diff<'a>(
     limit: usize,
 ) -> Result<Diff> {
     let take = |selection: &Selection<'a>, at| {
-        Snapshot::take(selection, at, key.detail().compacting(), Wanted::AllChosen, || ())
+        Snapshot::take(selection, at, key.detail().compacting(), Wanted::for_key(key).with_all_chosen(), || ())
     };
     // An account that only the second run has is all growth.
-    let unfiltered = before.0.with_accounts(AccountFilter::default());
+    let unfiltered = match before.1 {
+        // Each account has its peak at another moment of a step.
+        At::Step(_) => before.0.clone(),
+        _ => before.0.with_accounts(AccountFilter::default()),
+    };
     let snapshots = [take(&unfiltered, before.1)?, take(&after.0, after.1)?];
     let (mut accounts, mut by_label) =
         (BTreeMap::<_, AccountChange>::new(), BTreeMap::<_, RowChange>::new());
@@ -75,7 +82,9 @@ pub fn diff<'a>(
             let change = by_label.entry(row.label).or_default();
             (change.bytes[side], change.blocks[side]) = (row.bytes, row.blocks);
         }
-        pass.warnings(&namer)
+        let mut warnings = pass.warnings(&namer);
+        warnings.extend(pass.lack_of_traits().filter(|_| key.is_of_tensors()));
+        warnings
     });
     let mut rows: Vec<_> =
         by_label.into_iter().map(|(label, it)| RowChange { label, ..it }).collect();
@@ -88,5 +97,7 @@ pub fn diff<'a>(
         .collect();
     accounts.sort_by_key(|change| change.device.starts_with("cpu"));
     let [_, Snapshot { at, .. }] = snapshots;
-    Ok(Diff { accounts, account: at.account, larger_mappings: at.larger_mappings, rows, warnings })
+    let is_inferred = key.is_of_tensors() && (before.0.is_inferred() || after.0.is_inferred());
+    let (account, larger_mappings) = (at.account, at.larger_mappings);
+    Ok(Diff { accounts, account, larger_mappings, rows, key, is_inferred, warnings })
 }

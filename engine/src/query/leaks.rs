@@ -1,4 +1,4 @@
-//! The lines whose live bytes keep growing.
+//! The lines, or the rows under another key, whose live bytes keep growing.
 
 use super::rows::{Row, RowOptions};
 use super::selection::Selection;
@@ -40,7 +40,10 @@ pub(super) fn find(
         }
     }
     let mut leaks: Vec<_> = leaks.into_values().collect();
-    leaks.retain(|leak| selection.accounts.matches(run, &leak.account));
+    let is_any_layer = !growth.key().is_of_tensors() || selection.accounts.layer.is_some();
+    leaks.retain(|Leak { account, .. }| {
+        selection.accounts.matches(run, account) && (is_any_layer || account.is_framework())
+    });
     // A helper that is gone in a moment grows fast, and to no harm.
     let lasted = |process: usize| {
         let life_ns =

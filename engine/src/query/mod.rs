@@ -15,6 +15,7 @@ mod rows;
 mod selection;
 mod snapshot;
 mod stacks;
+mod steps;
 mod summary;
 mod timeline;
 mod top;
@@ -36,11 +37,12 @@ pub use report::{
     AccountHistory, DeviceLayers, Group, Part, PartReport, RangeRun, Report, ShownFailure,
     StackTable, TableFrame, report,
 };
-pub use rows::{Row, RowOptions, Rows};
+pub use rows::{Row, RowOptions, Rows, TENSOR_KEYS};
 pub use selection::{Filters, OnProgress, Selection};
 pub use snapshot::{AccountAt, At, When};
 pub use stacks::{StackProfile, StackSample, stack_profile};
-pub use summary::{
+pub use steps::{JobSteps, steps};
+pub use summary::{ModuleRow, TensorSummary,
     AccountSummary, FailureSummary, Featured, GpuSummary, KilledForMemory, OUTLIER_PERCENT,
     ProcessSummary, Ranks, Spread, Summary, SummaryInProgress, SummaryOptions, Unseen, Verdict,
     leaks, summary,
@@ -49,7 +51,7 @@ pub use timeline::{Timeline, TimelineRow, timeline};
 pub use top::{Top, top};
 pub use trace::{Share, Trace, TraceAccount, TraceEvent, trace};
 
-pub use crate::analysis::{
+pub use crate::analysis::{InStep, StepRow,
     Axis, Cause, Curve, Delta, Figures, GpuReading, HostReading, MappedFiles, OutOfMemory, Point,
     RangeFigures, Sampled, SampledGpu, SampledHost, Split,
 };

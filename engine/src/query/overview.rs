@@ -26,10 +26,10 @@ pub fn overview<'a>(
     at: At,
     min_bytes: Option<u64>,
 ) -> Result<Overview<'a>> {
-    let detail = Detail { stacks: key.detail().stacks.max(Stacks::Lines), ..key.detail() };
+    let detail = Detail { stacks: key.detail().stacks.max(Stacks::Lines), traits: true, ..key.detail() };
     let sampled = &selection.sampled();
     let new = || (new_measures(selection.run, sampled), range_stats_for(key));
-    let snapshot = match Snapshot::take(selection, at, detail, Wanted::AllChosen, new) {
+    let snapshot = match Snapshot::take(selection, at, detail, Wanted::for_key(key).with_all_chosen(), new) {
         Ok(snapshot) => snapshot,
         Err(error) => {
             let summary = summary(selection, SummaryOptions::default())?;
@@ -43,7 +43,7 @@ pub fn overview<'a>(
     let (replayed, (_, (measures, ranges))) = (&snapshot.pass.replayed, &snapshot.pass.observer);
     let mut namer = selection.namer();
     let summary = Measured { selection, replayed, measures, sampled, growth: None }
-        .summary(SummaryOptions::default(), &mut namer);
+        .summary(SummaryOptions { has_tensors: true, ..SummaryOptions::default() }, &mut namer);
     let top = Top::of(&snapshot, ranges.as_ref(), key, RowOptions::default(), &mut namer);
     let figures = snapshot.pass.totals.of(snapshot.account);
     let is_long = figures.allocations + figures.frees > MAX_WHOLE_TIMELINE_ROWS;

@@ -8,6 +8,15 @@ use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+/// What exports say of each tensor.
+pub const TENSOR_KEYS: [Key; 4] = [Key::Role, Key::Module { depth: 0 }, Key::Phase, Key::Shape];
+
+/// The labels of an origin under those keys, if it is a tensor's.
+pub(super) fn tensor_labels(namer: &mut Namer, of: ProcessOrigins, origin: u32) -> Option<[String; 4]> {
+    let is_tensor = of.origins.origins.get(origin).account.is_framework();
+    is_tensor.then(|| TENSOR_KEYS.map(|key| namer.label(of, origin, key).name))
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Row {
     pub label: Label,

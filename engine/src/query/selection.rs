@@ -6,7 +6,7 @@ use crate::names::{Namer, ProcessOrigins};
 use crate::ownership::{OwnCode, Ownership};
 use crate::replay::{Detail, Observer, Replay, Replayed, Request, Stacks};
 use crate::run::Run;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use memhook_common::units;
 
 /// Of each sampled series: more than any chart has pixels.
@@ -118,6 +118,11 @@ impl<'a> Selection<'a> {
         &self.request.processes
     }
 
+    /// Roles, phases and steps were inferred from another tool's trace.
+    pub fn is_inferred(&self) -> bool {
+        self.processes().iter().any(|&it| self.run.processes[it].info.imported_from.is_some())
+    }
+
     pub(super) fn request(&self, detail: Detail) -> Request {
         Request { detail, ..self.request.clone() }
     }
@@ -222,6 +227,23 @@ impl<'a, O> Pass<'a, O> {
             .ok_or_else(|| self.selection.refusal())
     }
 
+    /// As the default, for a question about tensors or steps.
+    pub fn account_of_tensors(&self) -> Result<usize> {
+        let Selection { run, accounts: filter, .. } = &self.selection;
+        if filter.layer.is_some() {
+            return self.default_account();
+        }
+        accounts::of_tensors(&self.candidates()).map(|it| it.id).with_context(|| {
+            let place = filter.device.as_ref().map_or("in this log".into(), |it| format!("on {it}"));
+            format!("{}: no PyTorch tensors {place}, so no roles, modules or steps; try `memhook top --by line`", run.name)
+        })
+    }
+
+    /// For an answer about tensors, if the log cannot give it.
+    pub fn lack_of_traits(&self) -> Option<String> {
+        lack_of_traits(&self.replayed)
+    }
+
     /// By account.
     pub fn is_chosen(&self) -> Vec<bool> {
         let Selection { run, accounts: filter, .. } = &self.selection;
@@ -253,6 +275,11 @@ pub(super) fn warnings(run: &Run, replayed: &Replayed, namer: &Namer) -> Vec<Str
         .collect();
     warnings.retain(|warning| seen.insert(warning.clone()));
     warnings
+}
+
+pub(super) fn lack_of_traits(replayed: &Replayed) -> Option<String> {
+    let text = "this log does not say what its tensors are for: that takes PyTorch, recorded by this release and without MEMHOOK_ROLES=0";
+    (!replayed.outcomes.values().any(|outcome| outcome.has_traits)).then(|| text.into())
 }
 
 /// Refuses a time that the run never reached.

@@ -2,18 +2,22 @@
 
 use super::accounts::{self, AccountFilter, LargerMappings};
 use super::selection::{Pass, Selection, check_reached};
+use super::steps::steps;
 use super::summary::killed_process;
 use crate::analysis::{Held, Holdings, Moment, OutOfMemory, Totals};
+use crate::names::Key;
 use crate::replay::{Account, Detail, Observer};
 use anyhow::{Context, Result};
 use memhook_common::units;
-use memhook_format::record::Layer;
+use memhook_format::record::{Layer, Phase};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum At {
     Peak,
     End,
     OutOfMemory,
+    /// The peak of the step with this number.
+    Step(u64),
     Time(u64),
 }
 
@@ -25,9 +29,11 @@ impl std::str::FromStr for At {
             "peak" => Ok(Self::Peak),
             "end" => Ok(Self::End),
             "oom" => Ok(Self::OutOfMemory),
-            _ => units::parse_time(text)
-                .map(Self::Time)
-                .map_err(|_| "expected peak, end, oom, or a time such as 1.5s".into()),
+            word => match word.strip_prefix("step:") {
+                Some(number) => number.trim().parse().ok().filter(|&it| it > 0).map(Self::Step),
+                None => units::parse_time(text).ok().map(Self::Time),
+            }
+            .ok_or("expected peak, end, oom, a step such as step:1, or a time such as 1.5s".into()),
         }
     }
 }
@@ -38,6 +44,10 @@ pub enum When {
     Peak,
     End,
     Time,
+    Step {
+        number: u64,
+        phase: Phase,
+    },
     /// `is_after_loss`: the recording had stopped, and what was held then stands in.
     Failure {
         is_after_loss: bool,
@@ -57,10 +67,22 @@ pub struct AccountAt {
 }
 
 /// Which accounts a snapshot must have.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Wanted {
-    Default,
-    AllChosen,
+#[derive(Clone, Copy, Default)]
+pub(super) struct Wanted {
+    /// Otherwise only the one that it is about.
+    pub has_all_chosen: bool,
+    /// It is about a framework's layer, unless the user has named one.
+    pub is_of_tensors: bool,
+}
+
+impl Wanted {
+    pub fn for_key(key: Key) -> Self {
+        Self { has_all_chosen: false, is_of_tensors: key.is_of_tensors() }
+    }
+
+    pub fn with_all_chosen(self) -> Self {
+        Self { has_all_chosen: true, ..self }
+    }
 }
 
 pub(super) struct Snapshot<'a, O> {
@@ -87,26 +109,34 @@ impl<'a, O: Observer> Snapshot<'a, O> {
         wanted: Wanted,
         new: impl Fn() -> O,
     ) -> Result<Self> {
+        let is_of_tensors = wanted.is_of_tensors && selection.accounts.layer.is_none();
         let plain = |moment, when, time_ns| Found { moment, when, time_ns, account: None };
         let Found { moment, when, time_ns, account } = match at {
             At::Peak => plain(Moment::Peak, When::Peak, None),
             At::End => plain(Moment::End, When::End, None),
             At::Time(time_ns) => plain(Moment::Time(time_ns), When::Time, Some(time_ns)),
-            At::OutOfMemory => find_out_of_memory(selection)?,
+            At::OutOfMemory => find_out_of_memory(selection, is_of_tensors)?,
+            At::Step(number) => find_step(selection, number)?,
+        };
+        // A step's figures are those of one process.
+        let selection = &match (moment, wanted.has_all_chosen) {
+            (Moment::After { process, .. }, false) => selection.with_processes(vec![process]),
+            _ => selection.clone(),
         };
         let new = || (Holdings::new(moment), new());
-        let pass = match (&account, wanted) {
-            (None, Wanted::Default) => selection.pass_for_default(detail, new)?,
+        let pass = match (&account, wanted.has_all_chosen) {
+            (None, false) if !is_of_tensors => selection.pass_for_default(detail, new)?,
             _ => {
-                detail.skips_heap = wanted == Wanted::Default
-                    && account.as_ref().is_some_and(|it| it.layer != Some(Layer::Heap));
+                detail.skips_heap = !wanted.has_all_chosen
+                    && account.as_ref().is_none_or(|it| it.layer != Some(Layer::Heap));
                 selection.pass(detail, new)?
             }
         };
         check_reached(selection.run, &pass.replayed, time_ns.unwrap_or(0))?;
         let list = &pass.replayed.accounts.list;
         let found = list.iter().position(|known| Some(known) == account.as_ref());
-        let id = found.map_or_else(|| pass.default_account(), Ok)?;
+        let default = || if is_of_tensors { pass.account_of_tensors() } else { pass.default_account() };
+        let id = found.map_or_else(default, Ok)?;
         let at = AccountAt {
             account: list[id].clone(),
             when,
@@ -121,7 +151,14 @@ impl<'a, O: Observer> Snapshot<'a, O> {
     }
 }
 
-fn find_out_of_memory(selection: &Selection) -> Result<Found> {
+fn find_step(selection: &Selection, number: u64) -> Result<Found> {
+    let steps = steps(selection)?;
+    let (row, moment) = steps.peak_of(selection, number)?;
+    let when = When::Step { number, phase: row.peak_phase };
+    Ok(Found { moment, when, time_ns: Some(row.peak_time_ns), account: Some(steps.account) })
+}
+
+fn find_out_of_memory(selection: &Selection, is_of_tensors: bool) -> Result<Found> {
     let (run, filter, processes) = (selection.run, &selection.accounts, selection.processes());
     let mut totals = Totals::new(0);
     let replayed = selection.replay(Detail::default(), &mut totals);
@@ -134,12 +171,14 @@ fn find_out_of_memory(selection: &Selection) -> Result<Found> {
         let device = filter.device.clone().or(Some(account.device.clone()));
         let on_same_device = AccountFilter { device, ..filter.clone() };
         let others = accounts::candidates(run, &replayed.accounts.list, &totals, &on_same_device);
-        let other = accounts::default(&others).map(|other| other.account.clone());
+        let choose = if is_of_tensors { accounts::of_tensors } else { accounts::default };
+        let other = choose(&others).map(|other| other.account.clone());
+        let is_wanted = |it: &Account| filter.matches(run, it) && (it.is_framework() || !is_of_tensors);
         Found {
             moment: Moment::Failure { process, number: failure.number },
             when: When::Failure { is_after_loss: failure.is_after_loss },
             time_ns: Some(failure.time_ns),
-            account: Some(account).filter(|account| filter.matches(run, account)).or(other),
+            account: Some(account).filter(is_wanted).or(other),
         }
     };
     let at_kill = |process| Found {

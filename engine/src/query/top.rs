@@ -2,7 +2,7 @@
 
 use super::rows::{self, Row, RowOptions, Rows};
 use super::selection::Selection;
-use super::snapshot::{AccountAt, At, Snapshot, Wanted};
+use super::snapshot::{AccountAt, At, Snapshot, Wanted, When};
 use crate::analysis::{RangeFigures, RangeStats};
 use crate::names::{Key, Namer};
 use crate::replay::Observer;
@@ -14,12 +14,14 @@ pub struct Top {
     pub at: AccountAt,
     pub key: Key,
     pub rows: Rows,
+    /// The rows, or the moment, rest on what was inferred from another tool's trace.
+    pub is_inferred: bool,
     pub warnings: Vec<String>,
 }
 
 pub fn top(selection: &Selection, key: Key, at: At, options: RowOptions) -> Result<Top> {
     let (detail, new) = (key.detail().compacting(), || range_stats_for(key));
-    let snapshot = Snapshot::take(selection, at, detail, Wanted::Default, new)?;
+    let snapshot = Snapshot::take(selection, at, detail, Wanted::for_key(key), new)?;
     let ranges = snapshot.pass.observer.1.as_ref();
     Ok(Top::of(&snapshot, ranges, key, options, &mut selection.namer()))
 }
@@ -46,7 +48,11 @@ impl Top {
             }
             Rows::new(rows, options, pass.selection.run, namer)
         };
-        Self { at: snapshot.at.clone(), key, rows, warnings: pass.warnings(namer) }
+        let mut warnings = pass.warnings(namer);
+        warnings.extend(pass.lack_of_traits().filter(|_| key.is_of_tensors()));
+        let is_inferred = pass.selection.is_inferred()
+            && (key.is_of_tensors() || matches!(snapshot.at.when, When::Step { .. }));
+        Self { at: snapshot.at.clone(), key, rows, is_inferred, warnings }
     }
 }
 

@@ -1,11 +1,13 @@
-//! A run as a trace viewer shows it: totals, large blocks, ranges and failures over time.
+//! A run as a trace viewer shows it: totals, large blocks, ranges, steps and failures over time.
 
+use super::rows::tensor_labels;
 use super::selection::{Pass, Selection};
-use crate::analysis::{Figures, Sampled};
+use crate::analysis::{Figures, Sampled, Steps};
 use crate::names::{Key, Namer};
 use crate::replay::{Account, Change, Detail, Event, Kind, Observer, Stacks, Step};
 use anyhow::Result;
 use memhook_common::grown;
+use memhook_format::record::Phase;
 use std::collections::BTreeMap;
 use std::io;
 
@@ -24,6 +26,9 @@ pub struct Trace<'a> {
     pub shares: BTreeMap<usize, Vec<Share>>,
     /// Of the chosen devices.
     pub sampled: Sampled,
+    /// By process: each step's number, start and end.
+    pub steps: BTreeMap<usize, Vec<[u64; 3]>>,
+    pub is_inferred: bool,
     pass: Pass<'a, ()>,
     namer: Namer,
 }
@@ -73,6 +78,22 @@ pub enum TraceEvent<'a> {
         is_recovered: bool,
         line: &'a str,
     },
+    /// What a large tensor has turned out to be, under the `TENSOR_KEYS`. It ends its slice.
+    TensorEnds {
+        process: usize,
+        account: usize,
+        key: u64,
+        labels: [String; 4],
+    },
+    PhaseBegins {
+        process: usize,
+        phase: Phase,
+    },
+    /// Of the latest that has begun.
+    PhaseEnds {
+        process: usize,
+        phase: Phase,
+    },
     ProcessEnds {
         process: usize,
     },
@@ -82,7 +103,13 @@ pub enum TraceEvent<'a> {
 type Sink<'a> = &'a mut dyn FnMut(u64, TraceEvent) -> io::Result<()>;
 
 pub fn trace<'a>(selection: &Selection<'a>) -> Result<Trace<'a>> {
-    let pass = selection.pass(Detail { range_events: true, ..Detail::of(Stacks::Lines) }, || ())?;
+    let detail = Detail { range_events: true, traits: true, shapes: true, ..Detail::of(Stacks::Lines) };
+    let (pass, steps) = selection.pass(detail, Steps::with_rows)?.split();
+    let steps_of = |process| {
+        let shown = steps.spans(process).iter().filter(|it| it.end_ns >= selection.request.from_ns);
+        (process, shown.map(|it| [it.number, it.start_ns.max(selection.request.from_ns), it.end_ns]).collect())
+    };
+    let steps = selection.processes().iter().copied().map(steps_of).collect();
     pass.default_account()?;
     let change_count = |figures: &Figures| figures.allocations + figures.frees;
     let accounts: BTreeMap<_, _> = (pass.candidates().into_iter())
@@ -114,7 +141,8 @@ pub fn trace<'a>(selection: &Selection<'a>) -> Result<Trace<'a>> {
     sampled.hosts.retain(|of| is_shown(&|it| !it.is_on_gpu() && it.host == of.host));
     sampled.gpus.retain(|of| is_shown(&|it| it.gpu == Some(of.gpu)));
     let span_ns = pass.replayed.end_ns - selection.request.from_ns;
-    Ok(Trace { span_ns, accounts, shares, sampled, pass, namer: selection.namer() })
+    let (is_inferred, namer) = (selection.is_inferred(), selection.namer());
+    Ok(Trace { span_ns, accounts, shares, sampled, steps, is_inferred, pass, namer })
 }
 
 impl Trace<'_> {
@@ -131,6 +159,7 @@ impl Trace<'_> {
             totals: self.accounts.keys().map(|&id| (id, 0)).collect(),
             levels,
             carried: BTreeMap::new(),
+            tensors: BTreeMap::new(),
             is_in_window: false,
             sink,
             status: Ok(()),
@@ -160,6 +189,8 @@ struct Tracer<'a> {
     levels: Vec<Vec<Level>>,
     /// Ranges and large blocks from before the window, by process, account and key.
     carried: BTreeMap<(usize, Option<usize>, u64), Change>,
+    /// The large live ones, by process and key: their account and latest origin.
+    tensors: BTreeMap<(usize, u64), (usize, u32)>,
     is_in_window: bool,
     sink: Sink<'a>,
     status: io::Result<()>,
@@ -192,6 +223,12 @@ impl Tracer<'_> {
     fn end_slice(&mut self, process: usize, account: Option<usize>, change: &Change) {
         self.carried.remove(&(process, account, change.key));
         self.give(change.time_ns, TraceEvent::SliceEnds { process, account, key: change.key });
+    }
+
+    fn end_tensor(&mut self, time_ns: u64, (process, key): (usize, u64), (account, origin): (usize, u32)) {
+        if let Some(labels) = tensor_labels(self.namer, self.pass.of(process), origin) {
+            self.give(time_ns, TraceEvent::TensorEnds { process, account, key, labels });
+        }
     }
 
     fn add_failure(&mut self, process: usize, change: &Change) {
@@ -232,9 +269,17 @@ impl Observer for Tracer<'_> {
         }
         match change.kind {
             Kind::Allocate if change.delta_bytes.unsigned_abs() >= large_bytes => {
+                if change.account.is_framework() {
+                    self.tensors.insert((process, change.key), (account, change.origin));
+                }
                 self.begin_slice(process, Some(account), *change)
             }
-            Kind::Free => self.end_slice(process, Some(account), change),
+            Kind::Free => {
+                if change.account.is_framework() && self.tensors.remove(&(process, change.key)).is_some() {
+                    self.end_tensor(change.time_ns, (process, change.key), (account, change.origin));
+                }
+                self.end_slice(process, Some(account), change)
+            }
             _ => {}
         }
     }
@@ -244,8 +289,17 @@ impl Observer for Tracer<'_> {
             Event::RangeOpen => self.begin_slice(process, None, *change),
             Event::RangeClose => self.end_slice(process, None, change),
             Event::Failure if self.is_in_window => self.add_failure(process, change),
-            Event::Failure => {}
+            Event::Failure | Event::OptimizerMade => {}
+            Event::Relabel => {
+                self.tensors.entry((process, change.key)).and_modify(|it| it.1 = change.origin);
+            }
+            Event::PhaseBegin(phase) => self.give(change.time_ns, TraceEvent::PhaseBegins { process, phase }),
+            Event::PhaseEnd(phase) => self.give(change.time_ns, TraceEvent::PhaseEnds { process, phase }),
             Event::End => {
+                let left = self.tensors.extract_if((process, 0)..=(process, u64::MAX), |_, _| true);
+                for (id, tensor) in left.collect::<Vec<_>>() {
+                    self.end_tensor(change.time_ns, id, tensor);
+                }
                 self.carried.retain(|slice, _| slice.0 != process);
                 self.give(change.time_ns, TraceEvent::ProcessEnds { process });
             }

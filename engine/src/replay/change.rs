@@ -1,6 +1,7 @@
 //! What a replay produces: the changes of one process's accounts, in order.
 
 use crate::log::LocalAccount;
+use memhook_format::record::Phase;
 use serde::{Deserialize, Serialize};
 
 /// A figure that stands beside an account's total.
@@ -46,6 +47,12 @@ pub enum Event {
     /// `origin` is the range's id, and `key` tells open ranges apart.
     RangeOpen,
     RangeClose,
+    /// More has become known of the live tensor `key`, and `origin` is its new one.
+    Relabel,
+    /// `key` tells optimizers apart.
+    PhaseBegin(Phase),
+    PhaseEnd(Phase),
+    OptimizerMade,
     /// The process ends. Only its `Abandon` changes follow.
     End,
 }
@@ -58,7 +65,7 @@ pub struct Change {
     /// Tells the live blocks of one account apart. For a heap block it is the address. For any other it
     /// is a serial number that the process never uses again, by which a later record can name it.
     pub key: u64,
-    /// Who allocated the block, also when it is freed. An index into the process's `Origins`.
+    /// Who allocated the block, also when it is freed; a tensor's traits may have changed by then. An index into the process's `Origins`.
     pub origin: u32,
     pub account: LocalAccount,
     pub kind: Kind,

@@ -4,6 +4,7 @@
 //! does, whatever is still in use is copied to new tables, and its holders take the new ids.
 
 use super::origins::{Lineage, Link, Origin, Origins, RawFrame};
+use super::traits::Traits;
 use memhook_common::FastMap;
 
 /// Smaller tables are not worth the work.
@@ -43,7 +44,7 @@ impl<'a> Compaction<'a> {
     pub fn of(old: &'a Origins) -> Self {
         let mut new = Origins::default();
         (new.binaries, new.threads) = (old.binaries.clone(), old.threads.clone());
-        new.lacks_stacks = old.lacks_stacks;
+        (new.lacks_stacks, new.modules) = (old.lacks_stacks, old.modules.clone());
         Self {
             old,
             new,
@@ -58,9 +59,12 @@ impl<'a> Compaction<'a> {
             let old = *self.old.origins.get(id);
             let (api, stack, lineage) =
                 (self.name(old.api), self.stack(old.stack), self.lineage(old.lineage));
+            let traits = *self.old.traits.get(old.traits);
+            let traits = Traits { shape: self.name(traits.shape), ..traits };
+            let traits = self.new.traits.id(traits);
             // Two ids must not become one, as observers have figures under each.
             self.origin_ids[id as usize] =
-                self.new.origins.unshared_id(Origin { api, stack, lineage, ..old });
+                self.new.origins.unshared_id(Origin { api, stack, lineage, traits, ..old });
         }
         self.origin_ids[id as usize]
     }

@@ -183,6 +183,7 @@ impl Caller<'_> {
             range,
             is_range_inherited,
             block_bytes: if detail.sizes { block_bytes } else { 0 },
+            traits: 0,
         };
         // Stacks that were not kept are all one, and share one memory of their last origin.
         let last = &mut self.lane.numbered[if stack == 0 { 0 } else { number as usize }].origin;

@@ -19,6 +19,7 @@ mod merge;
 mod native_path;
 mod observer;
 mod origins;
+mod phases;
 mod pools;
 mod process;
 mod python_path;
@@ -26,6 +27,7 @@ mod request;
 mod state;
 mod tensors;
 mod threads;
+mod traits;
 mod workers;
 
 pub use accounts::Account;

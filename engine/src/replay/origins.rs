@@ -1,8 +1,9 @@
 //! Who allocated: one process's stacks, threads, ranges and calls, by id.
 
 use super::interner::Interner;
+use super::traits::{Modules, Traits};
 use crate::log::LocalAccount;
-use memhook_format::record::HeapApi;
+use memhook_format::record::{HeapApi, Role};
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -17,6 +18,7 @@ pub struct Origin {
     /// The range is that of the thread that started this one.
     pub is_range_inherited: bool,
     pub block_bytes: u64,
+    pub traits: u32,
 }
 
 /// A frame as the log has it, before any name is looked up.
@@ -108,7 +110,9 @@ pub struct Origins {
     pub codes: Interner<PythonCode>,
     pub lineages: Interner<Lineage>,
     pub ranges: Interner<Range>,
-    /// Of calls, ranges and operators.
+    pub traits: Interner<Traits>,
+    pub modules: Modules,
+    /// Of calls, ranges, operators and shapes.
     pub names: Interner<String>,
     pub threads: Vec<ThreadName>,
     /// See `Stacks::WhenUsed`.
@@ -138,6 +142,8 @@ impl Default for Origins {
             codes,
             lineages,
             ranges,
+            traits: Interner::default(),
+            modules: Modules::default(),
             names,
             threads: vec![ThreadName::default()],
             lacks_stacks: false,
@@ -196,6 +202,19 @@ impl Origins {
         }
         self.newest_used_stack = origin.stack;
         self.origins.push(origin)
+    }
+
+    pub fn traits_of(&self, origin: u32) -> Traits {
+        *self.traits.get(self.origins.get(origin).traits)
+    }
+
+    /// The same origin with other traits.
+    pub(super) fn with_traits(&mut self, origin: u32, mut traits: Traits) -> u32 {
+        if traits.role == Role::Offered {
+            traits.role = Role::Activations;
+        }
+        let traits = self.traits.id(traits);
+        self.origins.id(Origin { traits, ..*self.origins.get(origin) })
     }
 
     /// For a process that has ended.

@@ -31,6 +31,8 @@ pub struct Outcome {
     pub failures: Vec<Failure>,
     pub end_ns: u64,
     pub is_complete: bool,
+    /// Its log says what its tensors are for.
+    pub has_traits: bool,
     pub warnings: Vec<String>,
 }
 
@@ -149,7 +151,7 @@ impl ProcessReplay {
 
     pub fn into_outcome(self, process: &Process) -> Outcome {
         let Saved { state, broken_by, .. } = self.saved;
-        let State { books, mut origins, mut failures, tensors, .. } = state;
+        let State { books, mut origins, mut failures, tensors, phases, .. } = state;
         origins.close();
         if matches!(process.ended(), Ended::Exit(0) | Ended::Exec) {
             failures.recover_where_it_went_on(|failure| {
@@ -176,6 +178,7 @@ impl ProcessReplay {
                 process.label()
             ));
         }
-        Outcome { origins, failures: failures.kept, end_ns: books.time_ns, is_complete, warnings }
+        let (failures, has_traits) = (failures.kept, phases.has_traits);
+        Outcome { origins, failures, end_ns: books.time_ns, is_complete, has_traits, warnings }
     }
 }

@@ -44,6 +44,10 @@ pub struct Detail {
     pub range_events: bool,
     /// Origins tell sizes apart.
     pub sizes: bool,
+    /// Origins tell tensors' roles, modules and phases apart.
+    pub traits: bool,
+    /// With `traits`, their shapes too.
+    pub shapes: bool,
     /// Now and then the origins that nothing refers to are dropped, and the others get new ids. Each
     /// observer that keeps ids must implement `Observer::renumber_origins`. Ranges rule it out.
     pub compacts: bool,

@@ -1,6 +1,7 @@
 //! All that one process's records have built up so far, and what each further record does to it.
 
 use super::books::{Books, Charge};
+use super::change::Event;
 use super::compaction::{self, Compaction};
 use super::cuda::{Allocation, Cuda, GraphNode};
 use super::failures::Failures;
@@ -9,6 +10,7 @@ use super::heap_records::{HeapKeeper, HeapSkipper};
 use super::lanes::{Caller, Lane};
 use super::mappings::{MappingKind, Mappings};
 use super::origins::{Binary, Origins, RawFrame};
+use super::phases::Phases;
 use super::request::{Detail, Stacks};
 use super::tensors::Tensors;
 use super::threads::Threads;
@@ -16,7 +18,7 @@ use crate::log::{Following, LocalAccount};
 use crate::ownership::ProcessOwnership;
 use crate::run::{MAX_TIME_NS, Process};
 use memhook_format::chunk::{HeapRecords, Malformed};
-use memhook_format::record::{CudaMemory, KeySpace, Place, Record, map_flags};
+use memhook_format::record::{CudaMemory, KeySpace, Phase, Place, Record, Role, map_flags};
 use memhook_format::text;
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +35,7 @@ pub struct State {
     mappings: Mappings,
     cuda: Cuda,
     pub tensors: Tensors,
+    pub phases: Phases,
     pub failures: Failures,
 }
 
@@ -221,12 +224,15 @@ impl State {
                 if under.is_some() {
                     cuda.backing.add_tensor(books, account, address..address.saturating_add(bytes));
                 }
-                tensors.allocate(
-                    books,
-                    named,
-                    address,
-                    Charge { account, origin: caller.origin(account, bytes)?, bytes },
-                )?;
+                let (mut origin, Detail { traits: has_traits, shapes, .. }) =
+                    (caller.origin(account, bytes)?, caller.detail);
+                let (traits, stretch) =
+                    self.phases.take_next(lane_number, shapes.then_some(&mut *caller.origins));
+                if has_traits {
+                    origin = caller.origins.with_traits(origin, traits);
+                }
+                let charge = Charge { account, origin, bytes };
+                tensors.allocate(books, (named, address), charge, (traits.role, stretch))?;
             }
             Record::Failure { layer, place, bytes, flags, .. } => {
                 let hint = failures.place_of_attempts(caller.lane.thread.serial);
@@ -246,7 +252,7 @@ impl State {
         lane_number: usize,
         record: Record<Vec<u8>>,
     ) -> Result<(), Malformed> {
-        let Self { books, origins, threads, mappings, cuda, tensors, failures, .. } = self;
+        let Self { books, origins, threads, mappings, cuda, tensors, phases, failures, .. } = self;
         let (lane, detail) = (&mut self.lanes[lane_number], self.detail);
         let (has_ranges, has_stacks) = (detail.has_ranges(), detail.stacks != Stacks::None);
         match record {
@@ -299,7 +305,7 @@ impl State {
 
             Record::TensorFree { layer, place, address } => {
                 let named = account(layer, place)?;
-                tensors.free(books, named, address);
+                tensors.free(books, (named, address), phases, detail.traits.then_some(origins));
                 if named.place() != Place::Host {
                     cuda.backing.remove_tensor(books, address);
                 }
@@ -312,6 +318,26 @@ impl State {
             Record::TensorTotals { layer, place, allocated_bytes, reserved_bytes } => {
                 tensors.take_totals(books, account(layer, place)?, allocated_bytes, reserved_bytes);
             }
+
+            Record::ModuleName { module, parent, name } if detail.traits => {
+                origins.modules.define(module, parent, text::from_bytes(&name))?
+            }
+            Record::Shape { slot, name } if detail.shapes => {
+                phases.define_shape(lane_number, slot, text::from_bytes(&name))?
+            }
+            Record::NextTensor { phase, module, shape_slot, role } => {
+                phases.announce(origins, lane_number, [phase, module, shape_slot, role])
+            }
+            Record::TensorRole { address, role, module, owner } if detail.traits => {
+                if let Some(role) = Role::from_code(role) {
+                    tensors.label(books, origins, role, [address, module, owner]);
+                }
+            }
+            Record::PhaseBegin { phase, key } => {
+                phases.begin(books, lane_number, Phase::from_code(phase).unwrap_or(Phase::Other), key)
+            }
+            Record::PhaseEnd {} => phases.end(books, lane_number),
+            Record::OptimizerMade {} => books.event(Event::OptimizerMade, 0, 0),
 
             Record::Module { start, end, bias, build_id, path } if has_stacks => {
                 let binary = Binary { path, build_id };

@@ -1,18 +1,37 @@
-//! The frameworks' live tensors.
+//! The frameworks' live tensors, and what becomes known of them.
 
 use super::books::{Books, Charge};
-use super::change::{Gauge, Kind};
+use super::change::{Event, Gauge, Kind};
+use super::origins::Origins;
+use super::phases::Phases;
+use super::traits::Traits;
 use crate::log::LocalAccount;
 use memhook_common::FastMap;
 use memhook_format::chunk::Malformed;
-use memhook_format::record::{Layer, Place};
+use memhook_format::record::{Layer, Place, Role};
 use serde::{Deserialize, Serialize};
+
+/// Each census names the live ones again, so the table may start over.
+const MAX_OUTSIDE_WEIGHTS: usize = 1 << 18;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Tensor {
+    serial: u64,
+    charge: Charge,
+    role: Role,
+    /// See `Phases`.
+    stretch: u64,
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Tensors {
     /// By the account that the record names, which may only say "where the address is", and the
-    /// address. Each has its serial number.
-    live: FastMap<(LocalAccount, u64), (u64, Charge)>,
+    /// address.
+    live: FastMap<(LocalAccount, u64), Tensor>,
+    /// Those that PyTorch has used. A label names only an address.
+    torch_accounts: Vec<LocalAccount>,
+    /// By address, the modules of weights that are no blocks of PyTorch's, as in a mapped file.
+    outside_weights: FastMap<u64, u32>,
     last_serial: u64,
     /// Stands in for that in an event that has no known address.
     last_account: Option<LocalAccount>,
@@ -23,30 +42,99 @@ pub struct Tensors {
 }
 
 impl Tensors {
+    /// `charge` has an origin with its traits, among which is `role`.
     pub fn allocate(
         &mut self,
         books: &mut Books,
-        named: LocalAccount,
-        address: u64,
+        key: (LocalAccount, u64),
         charge: Charge,
+        (role, stretch): (Role, u64),
     ) -> Result<(), Malformed> {
-        if let Some((serial, old)) = self.live.remove(&(named, address)) {
+        if let Some(old) = self.live.remove(&key) {
             books.anomaly(charge.account);
-            books.release(Kind::Free, serial, old);
+            books.release(Kind::Free, old.serial, old.charge);
         }
         self.last_serial += 1;
         books.allocate(self.last_serial, charge)?;
-        self.live.insert((named, address), (self.last_serial, charge));
+        self.live.insert(key, Tensor { serial: self.last_serial, charge, role, stretch });
         self.last_account = Some(charge.account);
+        if key.0.layer() == Some(Layer::Torch) && !self.torch_accounts.contains(&key.0) {
+            self.torch_accounts.insert(0, key.0);
+        }
         Ok(())
     }
 
-    pub fn free(&mut self, books: &mut Books, named: LocalAccount, address: u64) {
+    /// With `origins`, a temporary's last origin says that it was one.
+    pub fn free(
+        &mut self,
+        books: &mut Books,
+        (named, address): (LocalAccount, u64),
+        phases: &Phases,
+        origins: Option<&mut Origins>,
+    ) {
         match self.live.remove(&(named, address)) {
-            Some((serial, charge)) => books.release(Kind::Free, serial, charge),
+            Some(Tensor { serial, mut charge, role, stretch }) => {
+                let may_be_temporary = matches!(role, Role::Other | Role::Offered);
+                if let Some(origins) = origins.filter(|_| may_be_temporary && phases.is_running(stretch)) {
+                    let traits = Traits { role: Role::Temporary, ..origins.traits_of(charge.origin) };
+                    charge.origin = origins.with_traits(charge.origin, traits);
+                }
+                books.release(Kind::Free, serial, charge)
+            }
             // TensorFlow frees tensors and other things through one function.
             None if named == LocalAccount::on_host(Layer::Tensorflow) => {}
             None => books.unknown_free(self.likely_account(named, None)),
+        }
+    }
+
+    fn key_at(&self, address: u64) -> Option<(LocalAccount, u64)> {
+        self.torch_accounts.iter().map(|&it| (it, address)).find(|key| self.live.contains_key(key))
+    }
+
+    /// `None` unless there are weights at this address.
+    fn module_of_weights(&self, origins: &Origins, address: u64) -> Option<u32> {
+        match self.key_at(address).map(|key| &self.live[&key]) {
+            Some(it) => (it.role == Role::Weights).then(|| origins.traits_of(it.charge.origin).module),
+            None => self.outside_weights.get(&address).copied(),
+        }
+    }
+
+    /// Applies a `TensorRole`.
+    pub fn label(
+        &mut self,
+        books: &mut Books,
+        origins: &mut Origins,
+        role: Role,
+        [address, module, owner]: [u64; 3],
+    ) {
+        let owners = (owner != 0).then(|| self.module_of_weights(origins, owner)).flatten();
+        // An input that needs a gradient has one too.
+        if role == Role::Gradients && owner != 0 && owners.is_none() {
+            return;
+        }
+        let module = owners.unwrap_or(origins.modules.known(module));
+        let Some(tensor) = self.key_at(address).and_then(|key| self.live.get_mut(&key)) else {
+            return self.note_outside(address, role, module);
+        };
+        let old = origins.traits_of(tensor.charge.origin);
+        // A bucket holds the gradients of many modules.
+        let is_shared = owners.is_some() && role == tensor.role;
+        let shared = is_shared.then(|| origins.modules.around(old.module, module)).flatten();
+        let module = if module == 0 { old.module } else { shared.unwrap_or(module) };
+        if role > tensor.role || (role == tensor.role && module != old.module) {
+            tensor.role = role;
+            tensor.charge.origin = origins.with_traits(tensor.charge.origin, Traits { role, module, ..old });
+            books.event(Event::Relabel, tensor.charge.origin, tensor.serial);
+        }
+    }
+
+    fn note_outside(&mut self, address: u64, role: Role, module: u32) {
+        if role == Role::Weights {
+            if self.outside_weights.len() == MAX_OUTSIDE_WEIGHTS {
+                self.outside_weights.clear();
+            }
+            let known = self.outside_weights.entry(address).or_default();
+            *known = if module == 0 { *known } else { module };
         }
     }
 
@@ -76,10 +164,10 @@ impl Tensors {
     }
 
     pub fn origins_mut(&mut self) -> impl Iterator<Item = &mut u32> {
-        self.live.values_mut().map(|(_, charge)| &mut charge.origin)
+        self.live.values_mut().map(|tensor| &mut tensor.charge.origin)
     }
 
     pub fn live(&self) -> impl Iterator<Item = Charge> {
-        self.live.values().map(|&(_, charge)| charge)
+        self.live.values().map(|tensor| tensor.charge)
     }
 }

@@ -36,7 +36,7 @@ pub fn replayed(run: &Run) -> Reading {
     // Each account is asked about with another key, and so in a replay of another kind.
     const KEYS: [Key; 4] = [Key::Stack, Key::Range, Key::Line, Key::Thread];
     let rows = RowOptions { limit: 1, has_source_text: false };
-    let options = SummaryOptions { lines: Some(rows), leaks: Some(rows) };
+    let options = SummaryOptions { lines: Some(rows), leaks: Some(rows), has_tensors: true, ..Default::default() };
     let summary = query::summary(&Selection::everything(run), options).unwrap();
     let used = summary.accounts.iter().filter(|it| it.id.is_some());
     let figures = used.zip(KEYS.iter().cycle()).map(|(it, &key)| {

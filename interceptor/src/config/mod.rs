@@ -18,6 +18,7 @@ const NVTX_INJECTION: &str = "NVTX_INJECTION64_PATH";
 
 pub struct Config {
     pub records_host: bool,
+    pub records_roles: bool,
     pub stacks: StackMode,
     pub max_log_bytes: u64,
     pub is_buffered: bool,
@@ -61,6 +62,7 @@ impl Config {
         let command = read_command();
         Some(Self {
             records_host: variables.read(settings::HOST, "0 or 1", settings::parse_switch, true),
+            records_roles: variables.read(settings::ROLES, "0 or 1", settings::parse_switch, true),
             stacks: variables.read(
                 settings::STACKS,
                 "all, large or none",

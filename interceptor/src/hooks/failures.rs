@@ -6,7 +6,7 @@
 use crate::raw::thread;
 use crate::recorder::lane::Timing;
 use crate::recorder::{self, Scope, current};
-use crate::stacks;
+use crate::{roles, stacks};
 use memhook_format::record::{ALLOCATIONS_TO_RECOVER, Layer, Place, Record, failure_flags};
 use std::cell::Cell;
 
@@ -43,6 +43,7 @@ impl<'a> Failure<'a> {
     pub fn record(&self) {
         let (layer, place, bytes) = (self.layer as u64, self.place.code(), self.bytes as u64);
         recorder::write_failure(|lane, has_room_for_stack| {
+            roles::allocations::before_event(lane);
             let stack = match has_room_for_stack {
                 true => stacks::capture_in_operator(lane, self.operator),
                 false => 0,

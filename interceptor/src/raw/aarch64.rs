@@ -7,6 +7,8 @@ use std::arch::{asm, global_asm, naked_asm};
 pub const REGISTER_ARGUMENTS: usize = 8;
 /// Structures above 16 bytes are passed by address.
 pub const LARGE_ARGUMENTS_ON_STACK: bool = false;
+/// The address for a result that is a C++ object has a register of its own.
+pub const RESULT_ARGUMENTS: usize = 0;
 pub const VDSO_CLOCK: &std::ffi::CStr = c"__kernel_clock_gettime";
 pub const DWARF_FRAME_POINTER: u16 = 29;
 pub const DWARF_STACK_POINTER: u16 = 31;

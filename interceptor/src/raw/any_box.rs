@@ -6,6 +6,10 @@ use std::any::{Any, TypeId};
 pub struct AnyBox(Option<(TypeId, Box<dyn Any + Send>)>);
 
 impl AnyBox {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
     /// A value of another type is replaced.
     #[inline(always)]
     pub fn get_or_make<T: Any + Send>(&mut self, make: impl FnOnce() -> Box<T>) -> &mut T {

@@ -29,6 +29,7 @@ pub mod stack;
 pub mod static_ref;
 pub mod symbols;
 pub mod thread;
+pub mod torch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Errno(pub i32);

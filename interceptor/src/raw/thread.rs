@@ -31,6 +31,24 @@ pub struct ThreadState {
     /// Since a failure: how many more of its host allocations, and of its others, may show that it
     /// has recovered.
     pub allocations_to_watch: [Cell<u8>; 2],
+    pub torch: TorchThread,
+}
+
+/// What one of PyTorch's hooks leaves for another on the same thread.
+pub struct TorchThread {
+    /// How many of autograd's nodes it is running, one inside the other, and the innermost's module.
+    pub backward: Cell<(u32, u32)>,
+    /// PyTorch's number for the thread, once it is known.
+    pub(super) id: Cell<u64>,
+    /// A node is about to add to a gradient, and will first ask its variable for it.
+    pub is_accumulating: Cell<bool>,
+    /// That variable's `TensorImpl`, until the node has run.
+    pub accumulated: Cell<usize>,
+    /// The tensor that autograd is saving has gone to the program's hooks.
+    pub has_offered: Cell<bool>,
+    /// The running operator's result may be a moved weight or a loaded optimizer's state.
+    pub awaits_result: Cell<bool>,
+    pub is_in_optimizer: Cell<bool>,
 }
 
 /// The reference cannot leave its thread, as `Cell` is not `Sync`.

@@ -7,6 +7,8 @@ use std::arch::{asm, global_asm, naked_asm};
 pub const REGISTER_ARGUMENTS: usize = 6;
 /// Structures above 16 bytes are copied onto the stack, and take no register.
 pub const LARGE_ARGUMENTS_ON_STACK: bool = true;
+/// The address for a result that is a C++ object is passed before the arguments.
+pub const RESULT_ARGUMENTS: usize = 1;
 pub const VDSO_CLOCK: &std::ffi::CStr = c"__vdso_clock_gettime";
 pub const DWARF_FRAME_POINTER: u16 = 6;
 pub const DWARF_STACK_POINTER: u16 = 7;

@@ -13,10 +13,11 @@ use std::ops::{Deref, DerefMut};
 /// Hooks only nest deeper if handlers keep jumping out of them.
 const MAX_NESTING: usize = 64;
 
-/// A lane, with what `stacks` keeps for it.
+/// A lane, with what `stacks` and `roles` keep for it.
 pub struct LaneState {
     pub lane: Lane,
     pub stack_tables: AnyBox,
+    pub role_tables: AnyBox,
 }
 
 /// The sole use of a lane, until it is dropped.
@@ -62,7 +63,7 @@ fn claim(recorder: &'static Recorder) -> Option<Entered> {
 
 impl From<Lane> for LaneState {
     fn from(lane: Lane) -> Self {
-        Self { lane, stack_tables: AnyBox::default() }
+        Self { lane, stack_tables: AnyBox::default(), role_tables: AnyBox::default() }
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Each lane has its own tables, so nothing is shared between threads. The reader gives the names.
 
-mod cache;
+pub mod cache;
 mod native;
 mod numbers;
 mod path;
@@ -12,6 +12,8 @@ mod rule_table;
 mod rules;
 mod shapes;
 mod trail;
+
+pub use python::look_for_interpreter;
 
 use crate::raw::{arch, cpython, loader};
 use crate::recorder::LaneState;
@@ -75,7 +77,7 @@ fn from_registers(state: &mut LaneState, [pc, sp, fp]: [usize; 3], operator: Opt
 
 impl Stacks {
     #[inline(always)]
-    fn of(LaneState { lane, stack_tables }: &mut LaneState) -> (&mut Lane, &mut Self) {
+    fn of(LaneState { lane, stack_tables, .. }: &mut LaneState) -> (&mut Lane, &mut Self) {
         let stacks: &mut Self = stack_tables.get_or_make(|| lane.private_stack.run(Box::default));
         if stacks.unload_count != loader::unload_count() {
             stacks.forget_addresses(lane);

@@ -13,7 +13,7 @@ pub struct Arguments {
     a: PathBuf,
     /// The same, for the other side
     b: PathBuf,
-    /// When, for a side that does not say: peak (each account's own), end, oom, or a time such as 1.5s
+    /// When, for a side that does not say: peak (each account's own), end, oom, step:N, or a time such as 1.5s
     #[arg(long, value_name = "WHEN", default_value = "peak")]
     at: At,
     #[command(flatten)]
@@ -42,7 +42,7 @@ pub fn run(
         (reading::select(&before, &filters)?, a.1.unwrap_or(at)),
         (reading::select(&after, &filters)?, b.1.unwrap_or(at)),
     ];
-    let diff = query::diff(&sides, by, limit)?;
+    let diff = query::diff(&sides, by.key()?, limit)?;
     diff.warnings.iter().for_each(|warnings| reading::warn(warnings));
     if json {
         write_json(out, &views::diff::to_json(&diff))?;

@@ -1,4 +1,4 @@
-use super::reading::{self, Source};
+use super::reading::{self, Grouping, Source};
 use crate::views::{Style, leaks, write_json};
 use anyhow::Result;
 use memhook_engine::query;
@@ -7,23 +7,19 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// How many rows to show; 0 is all
-    #[arg(long, value_name = "N", default_value_t = 20)]
-    limit: usize,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    grouping: Grouping,
     #[command(flatten)]
     source: Source,
 }
 
-pub fn run(Arguments { source, limit, json }: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
-    let run = source.open()?;
-    let summary = query::leaks(&source.select(&run)?, reading::row_options(limit, json))?;
+pub fn run(Arguments { source, grouping: Grouping { by, limit, json } }: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
+    let (key, run) = (by.key()?, source.open()?);
+    let summary = query::leaks(&source.select(&run)?, key, reading::row_options(limit, json))?;
     if json {
         write_json(out, &leaks::to_json(&run, &summary.leaks))?;
     } else {
-        leaks::write_text(out, Style::of(&std::io::stdout()), &run, &summary.leaks)?;
+        leaks::write_text(out, Style::of(&std::io::stdout()), &run, key, &summary.leaks)?;
     }
     out.flush()?;
     reading::warn(&summary.warnings);

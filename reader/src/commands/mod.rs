@@ -15,6 +15,7 @@ mod reading;
 mod record;
 mod report;
 mod sample;
+mod steps;
 mod summary;
 mod timeline;
 mod top;
@@ -48,8 +49,11 @@ enum Command {
     #[command(after_help = "Example:\n  memhook summary logs --rank 3")]
     Summary(summary::Arguments),
     /// Show whose bytes they were at one moment
-    #[command(after_help = "Example:\n  memhook top --by operator --at oom --layer torch")]
+    #[command(after_help = "Example:\n  memhook top --by role --at oom\n  memhook top --by module --depth 4")]
     Top(top::Arguments),
+    /// Show each step of a PyTorch job: its peak, and what is left at its end
+    #[command(after_help = "Example:\n  memhook steps\n  memhook top --by role --at step:2")]
+    Steps(steps::Arguments),
     /// List each change of an account, with the running total
     #[command(after_help = "Example:\n  memhook timeline --device cuda:0 --min-bytes 10MiB")]
     Timeline(timeline::Arguments),
@@ -106,6 +110,7 @@ pub fn run_words(
         Command::Run(arguments) => record::run(arguments),
         Command::Summary(arguments) => summary::run(arguments, out),
         Command::Top(arguments) => top::run(arguments, out),
+        Command::Steps(arguments) => steps::run(arguments, out),
         Command::Timeline(arguments) => timeline::run(arguments, out),
         Command::Leaks(arguments) => leaks::run(arguments, out),
         Command::Diff(arguments) => diff::run(arguments, out),

@@ -7,7 +7,7 @@ use crate::views;
 use anyhow::{Context, Result};
 use crossbeam_channel::RecvTimeoutError;
 use memhook_common::units;
-use memhook_engine::query::{self, At, DeviceTimeline, Key, Overview, Regions, Selection, Window};
+use memhook_engine::query::{self, At, DeviceTimeline, Overview, Regions, Selection, Window};
 use memhook_engine::run::Run;
 use memhook_format::text::printable;
 use serde_json::{Value, json};
@@ -42,8 +42,8 @@ enum Probe {
 
 #[derive(clap::Args)]
 struct Loading {
-    #[arg(long, value_name = "KEY", value_parser = reading::key_parser())]
-    by: Key,
+    #[command(flatten)]
+    by: reading::GroupKey,
     #[arg(long, value_name = "WHEN")]
     at: At,
     /// Hide smaller changes [default: none, unless the timeline is long]
@@ -91,7 +91,7 @@ fn write_line(out: &mut dyn Write, value: &Value) -> Result<()> {
 
 fn load(Loading { by, at, min_bytes, source }: Loading, out: &mut dyn Write) -> Result<()> {
     let run = source.open()?;
-    let Overview { summary, details } = query::overview(&source.select(&run)?, by, at, min_bytes)?;
+    let Overview { summary, details } = query::overview(&source.select(&run)?, by.key()?, at, min_bytes)?;
     reading::warn(&summary.warnings);
     write!(out, r#"{{"summary": {}"#, views::summary::to_json(&run, &summary))?;
     if let Some((top, mut timeline)) = details {

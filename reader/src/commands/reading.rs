@@ -2,7 +2,7 @@
 
 use crate::progress;
 use crate::views::say;
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use memhook_common::units;
 use memhook_engine::query::{self, AccountFilter, Key, OwnCode, RowOptions, Selection};
@@ -42,10 +42,29 @@ pub struct Filters {
 }
 
 #[derive(clap::Args)]
-pub struct Grouping {
+pub struct GroupKey {
     /// What to group by
     #[arg(long, value_name = "KEY", default_value = "line", value_parser = key_parser())]
-    pub by: Key,
+    by: Key,
+    /// With --by module: cut names to so many parts, counting the root's class; 0 leaves them whole
+    #[arg(long, value_name = "N")]
+    depth: Option<usize>,
+}
+
+impl GroupKey {
+    pub fn key(&self) -> Result<Key> {
+        match (self.by, self.depth) {
+            (Key::Module { .. }, Some(depth)) => Ok(Key::Module { depth }),
+            (key, None) => Ok(key),
+            (key, Some(_)) => bail!("--depth is for --by module, not for --by {}", key.name()),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Grouping {
+    #[command(flatten)]
+    pub by: GroupKey,
     /// How many rows to show; 0 is all
     #[arg(long, value_name = "N", default_value_t = 20)]
     pub limit: usize,
@@ -62,7 +81,7 @@ pub struct Source {
     pub filters: Filters,
 }
 
-pub fn key_parser() -> impl TypedValueParser<Value = Key> {
+fn key_parser() -> impl TypedValueParser<Value = Key> {
     let names = PossibleValuesParser::new(Key::ALL.map(Key::name));
     names.try_map(|name| Key::ALL.into_iter().find(|key| key.name() == name).ok_or("no such key"))
 }

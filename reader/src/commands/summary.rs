@@ -1,11 +1,10 @@
 use super::reading::{self, Source};
 use crate::views::{self, Style, write_json};
+pub use crate::views::summary::DEFAULT_LINE_COUNT;
 use anyhow::Result;
 use memhook_engine::query::{self, Selection, SummaryOptions};
 use std::io::Write;
 use std::process::ExitCode;
-
-pub const DEFAULT_LINE_COUNT: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,7 +22,7 @@ pub fn run(Arguments { source, limit, json }: Arguments, out: &mut dyn Write) ->
     let run = source.open()?;
     let selection = source.select(&run)?;
     if json {
-        let summary = query::summary(&selection, SummaryOptions::default())?;
+        let summary = query::summary(&selection, SummaryOptions { has_tensors: true, ..Default::default() })?;
         reading::warn(&summary.warnings);
         write_json(out, &views::summary::to_json(&run, &summary))?;
     } else {
@@ -39,7 +38,7 @@ pub fn write_text(
     line_count: usize,
 ) -> Result<()> {
     let options =
-        SummaryOptions { lines: Some(reading::row_options(line_count, false)), leaks: None };
+        SummaryOptions { lines: Some(reading::row_options(line_count, false)), has_tensors: true, ..Default::default() };
     let summary = query::summary(selection, options)?;
     views::summary::write_text(out, style, selection.run, &summary)?;
     out.flush()?;

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// When: peak, end, oom, or a time such as 1.5s
+    /// When: peak, end, oom, step:N, or a time such as 1.5s
     #[arg(long, value_name = "WHEN", default_value = "peak")]
     at: At,
     #[command(flatten)]
@@ -20,8 +20,8 @@ pub fn run(
     Arguments { source, at, grouping: Grouping { by, limit, json } }: Arguments,
     out: &mut dyn Write,
 ) -> Result<ExitCode> {
-    let run = source.open()?;
-    let top = query::top(&source.select(&run)?, by, at, reading::row_options(limit, json))?;
+    let (key, run) = (by.key()?, source.open()?);
+    let top = query::top(&source.select(&run)?, key, at, reading::row_options(limit, json))?;
     if json {
         write_json(out, &views::top::to_json(&run, &top))?;
     } else {

@@ -13,7 +13,7 @@ pub enum Column {
     Flag(fn(&OriginNames, &Allocation) -> bool),
 }
 
-pub const COLUMNS: [(&str, Column); 23] = [
+pub const COLUMNS: [(&str, Column); 27] = [
     ("run", Column::Text(|names| names.run)),
     ("host", Column::Text(|names| names.host)),
     ("rank", Column::Number(|names, _| names.rank.map(u64::from))),
@@ -37,4 +37,8 @@ pub const COLUMNS: [(&str, Column); 23] = [
     ("api", Column::Text(|names| names.api)),
     ("range", Column::Text(|names| names.range)),
     ("thread", Column::Text(|names| names.thread)),
+    ("role", Column::Text(|names| names.of_tensor[0])),
+    ("module", Column::Text(|names| names.of_tensor[1])),
+    ("phase", Column::Text(|names| names.of_tensor[2])),
+    ("shape", Column::Text(|names| names.of_tensor[3])),
 ];

@@ -4,7 +4,7 @@ use super::Output;
 use crate::views::rows;
 use flate2::{Compression, write::GzEncoder};
 use memhook_common::FastMap;
-use memhook_engine::query::{Frame, Selection, StackProfile, StackSample};
+use memhook_engine::query::{Frame, Selection, StackProfile, StackSample, TENSOR_KEYS};
 use memhook_format::text::printable;
 use prost::Message;
 use std::io::{self, BufWriter, Write};
@@ -133,6 +133,7 @@ pub fn write(out: Output, selection: &Selection, profile: &mut StackProfile) -> 
             allocated_bytes,
             held_blocks,
             held_bytes,
+            tensor_labels,
         } = sample;
         let label: &mut Vec<Label> = labels.entry(process).or_insert_with(|| {
             let numbers = [
@@ -149,7 +150,11 @@ pub fn write(out: Output, selection: &Selection, profile: &mut StackProfile) -> 
         frames
             .into_iter()
             .for_each(|id| prost::encoding::encode_varint(id.into(), &mut location_id));
-        let sample = vec![Sample { location_id, value, label: label.clone() }];
+        let mut label = label.clone();
+        for (key, text) in TENSOR_KEYS.into_iter().zip(tensor_labels.into_iter().flatten()) {
+            label.push(Label { key: strings.id(key.name()), text: strings.id(&text) });
+        }
+        let sample = vec![Sample { location_id, value, label }];
         bytes.clear();
         Profile { sample, ..Profile::default() }.encode(&mut bytes)?;
         out.write_all(&bytes)

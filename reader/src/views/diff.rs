@@ -41,6 +41,7 @@ pub fn to_json(diff: &Diff) -> Value {
         "accounts": accounts.collect::<Vec<_>>(),
         "device": diff.account.device,
         "layer": diff.account.layer_name,
+        "inferred": diff.is_inferred,
         "rows": rows.collect::<Vec<_>>(),
     })
 }
@@ -65,13 +66,13 @@ pub fn write_text(
         ));
     }
     table.write(out)?;
-    let heading = format!("Changes in {} {}", diff.account.device, diff.account.layer_name);
+    let heading = format!("Changes in {} {}{}", diff.account.device, diff.account.layer_name, rows::inferred(diff.is_inferred));
     writeln!(out, "\n{}", style.heading(&heading))?;
     if diff.rows.is_empty() {
         return writeln!(out, "  none");
     }
     let mut table = Table::new("rrrl");
-    table.row(["change", "A", "B", "site"]);
+    table.row(["change", "A", "B", if diff.key.is_of_tensors() { diff.key.name() } else { "site" }]);
     for row in &diff.rows {
         table.row(cells(&row.bytes, rows::shown_name(&row.label)));
     }

@@ -4,7 +4,7 @@ use super::rows;
 use super::table::Table;
 use super::{JSON_SCHEMA, Style};
 use memhook_common::units;
-use memhook_engine::query::Leak;
+use memhook_engine::query::{Key, Leak};
 use memhook_engine::run::Run;
 use serde_json::{Value, json};
 use std::io::{self, Write};
@@ -21,7 +21,7 @@ pub fn to_json(run: &Run, leaks: &[Leak]) -> Value {
     json!({"schema": JSON_SCHEMA, "rows": leaks.iter().map(row).collect::<Vec<_>>()})
 }
 
-pub fn write_text(out: &mut dyn Write, style: Style, run: &Run, leaks: &[Leak]) -> io::Result<()> {
+pub fn write_text(out: &mut dyn Write, style: Style, run: &Run, key: Key, leaks: &[Leak]) -> io::Result<()> {
     if leaks.is_empty() {
         return writeln!(
             out,
@@ -36,7 +36,7 @@ pub fn write_text(out: &mut dyn Write, style: Style, run: &Run, leaks: &[Leak]) 
         )
     )?;
     let mut table = Table::new("rrrll");
-    table.row(["rate", "grew to", "blocks", "account", "line"]);
+    table.row(["rate", "grew to", "blocks", "account", key.name()]);
     for Leak { account, row, bytes_per_second } in leaks {
         let rate = format!("{}/s", units::bytes(*bytes_per_second));
         table.row([

@@ -6,6 +6,7 @@ pub mod leaks;
 pub mod model;
 mod output;
 pub mod rows;
+pub mod steps;
 pub mod summary;
 pub mod table;
 pub mod timeline;

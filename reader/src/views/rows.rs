@@ -90,9 +90,17 @@ pub fn title(run: &Run, at: &AccountAt) -> String {
         When::Kill { process } => {
             format!("the end of {}, which was killed ({time})", run.processes[process].label())
         }
+        When::Step { number, phase } => {
+            format!("the peak of step {} ({time}, {})", units::count(number), phase.name())
+        }
         When::Time => time,
     };
     format!("{} at {when}", at.account.label(run))
+}
+
+/// Ends the heading of an answer whose roles or steps were not recorded.
+pub fn inferred(is_inferred: bool) -> &'static str {
+    if is_inferred { " (inferred from stacks and lifetimes)" } else { "" }
 }
 
 pub fn write_hint(

@@ -10,13 +10,14 @@ use memhook_format::text::printable;
 use serde_json::{Value, json};
 use std::io::{self, Write};
 
-pub fn to_json(run: &Run, Top { at, rows, .. }: &Top) -> Value {
+pub fn to_json(run: &Run, Top { at, rows, is_inferred, .. }: &Top) -> Value {
     json!({
         "schema": JSON_SCHEMA,
         "host": run.hosts[at.account.host],
         "device": at.account.device,
         "layer": at.account.layer_name,
         "time_ns": at.time_ns,
+        "inferred": is_inferred,
         "total_bytes": rows.total_bytes,
         "rows": rows.shown.iter().map(rows::to_json).collect::<Vec<_>>(),
     })
@@ -24,7 +25,7 @@ pub fn to_json(run: &Run, Top { at, rows, .. }: &Top) -> Value {
 
 pub fn write_text(out: &mut dyn Write, style: Style, run: &Run, top: &Top) -> io::Result<()> {
     let Rows { ref shown, hidden_count, hidden_bytes, total_bytes } = top.rows;
-    let heading = format!("{}: {}", rows::title(run, &top.at), units::bytes(total_bytes));
+    let heading = format!("{}: {}{}", rows::title(run, &top.at), units::bytes(total_bytes), rows::inferred(top.is_inferred));
     writeln!(out, "{}", style.heading(&heading))?;
     match top.key {
         Key::Stack => shown.iter().try_for_each(|row| write_stack(out, row, total_bytes))?,

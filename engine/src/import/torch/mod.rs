@@ -1,6 +1,7 @@
 //! A PyTorch memory snapshot. Its blocks become the `torch` layer, and its segments `driver`.
 
 mod allocator;
+mod inference;
 mod pickle;
 mod rounding;
 mod snapshot;
@@ -49,5 +50,6 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Trace>> {
             ));
         }
     }
+    inference::add_phases_and_roles(&mut trace);
     Ok(vec![trace])
 }

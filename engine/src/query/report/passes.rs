@@ -4,6 +4,7 @@ use super::data::{AccountHistory, Part, PartReport, RangeRun, Report, ShownFailu
 use super::parts;
 use super::stack_table::{Builder, rank_origins};
 use crate::analysis::{Axis, Followed, Growth, History, Sampled, Scopes};
+use crate::names::Key;
 use crate::names::Namer;
 use crate::query::rows::{Row, RowOptions};
 use crate::query::selection::{MAX_READINGS, Pass, Selection};
@@ -15,6 +16,8 @@ use anyhow::Result;
 use std::cmp::Reverse;
 
 const OPTIONS: SummaryOptions = SummaryOptions {
+    leak_key: Key::Line,
+    has_tensors: false,
     lines: Some(RowOptions { limit: 6, has_source_text: true }),
     leaks: Some(RowOptions { limit: 20, has_source_text: true }),
 };

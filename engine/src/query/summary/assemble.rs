@@ -2,8 +2,8 @@
 
 use super::data::{Featured, Summary, SummaryOptions};
 use super::process::{AccountSummary, FailureSummary, ProcessSummary};
-use super::{gpus, ranks, verdict};
-use crate::analysis::{Figures, Growth, Holdings, Moment, Sampled, Splits, Totals};
+use super::{gpus, ranks, tensors, verdict};
+use crate::analysis::{Figures, Growth, Holdings, Moment, Sampled, Splits, Steps, TensorsAtFailure, Totals};
 use crate::log::LocalAccount;
 use crate::names::{Key, Namer, ProcessOrigins};
 use crate::query::rows::{self, Row, RowOptions, Rows};
@@ -18,10 +18,10 @@ use std::collections::BTreeMap;
 const CURVE_BUCKETS: usize = 512;
 
 /// The observers of a summary. The holdings are those at the peaks.
-pub type Measures = (Totals, (Holdings, Splits));
+pub type Measures = (Totals, (Holdings, (Splits, (Steps, TensorsAtFailure))));
 
 pub fn new_measures(run: &Run, sampled: &Sampled) -> Measures {
-    (Totals::new(CURVE_BUCKETS), (Holdings::new(Moment::Peak), Splits::new(run, sampled)))
+    (Totals::new(CURVE_BUCKETS), (Holdings::new(Moment::Peak), (Splits::new(run, sampled), Default::default())))
 }
 
 /// `measures` have followed just the selection's processes, and `replayed` at least those.
@@ -46,7 +46,7 @@ impl Measured<'_> {
     }
 
     pub fn summary(&self, options: SummaryOptions, namer: &mut Namer) -> Summary {
-        let Self { selection, replayed, measures: (totals, (_, splits)), sampled, growth } = *self;
+        let Self { selection, replayed, measures: (totals, (_, (splits, _))), sampled, growth } = *self;
         let (run, request) = (selection.run, &selection.request);
         let processes: Vec<_> = selection.processes().iter().map(|&id| self.process(id)).collect();
         let end_ns = processes.iter().map(|process| process.end_ns).max().unwrap_or(0);
@@ -58,11 +58,15 @@ impl Measured<'_> {
         let (leaks, leak_count) = (growth.zip(options.leaks))
             .map(|(growth, options)| leaks::find(selection, replayed, growth, options, namer))
             .unwrap_or_default();
+        let featured = self.featured(&accounts, options.lines, namer);
+        let mut warnings = selection::warnings(run, replayed, namer);
+        warnings.extend(selection::lack_of_traits(replayed).filter(|_| options.leak_key.is_of_tensors()));
         Summary {
             from_ns: request.from_ns,
             end_ns,
             is_stretch: (request.from_ns, request.to_ns) != (0, u64::MAX),
-            featured: self.featured(&accounts, options.lines, namer),
+            tensors: options.has_tensors.then(|| tensors::summarise(self, &accounts, verdict.as_ref())).flatten(),
+            featured,
             accounts,
             ranks: ranks::compare(run, &processes),
             processes,
@@ -71,7 +75,7 @@ impl Measured<'_> {
             sampled_hosts: sampled.hosts,
             leaks,
             leak_count,
-            warnings: selection::warnings(run, replayed, namer),
+            warnings,
         }
     }
 

@@ -3,20 +3,25 @@
 use super::gpus::GpuSummary;
 use super::process::{AccountSummary, ProcessSummary};
 use super::ranks::Ranks;
+use super::tensors::TensorSummary;
 use super::verdict::Verdict;
 use crate::analysis::SampledHost;
+use crate::names::Key;
 use crate::query::accounts::LargerMappings;
 use crate::query::leaks::Leak;
 use crate::query::rows::{RowOptions, Rows};
 use crate::replay::Account;
 use serde::{Deserialize, Serialize};
 
-/// What a summary has besides its figures. Either part makes the replay keep stacks.
+/// What a summary has besides its figures. Lines and leaks make the replay keep stacks.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct SummaryOptions {
     /// The top lines, and the line that failed.
     pub lines: Option<RowOptions>,
     pub leaks: Option<RowOptions>,
+    /// What the leaks are grouped by.
+    pub leak_key: Key,
+    pub has_tensors: bool,
 }
 
 #[derive(Debug)]
@@ -32,6 +37,7 @@ pub struct Summary {
     /// For a job of several.
     pub ranks: Option<Ranks>,
     pub verdict: Option<Verdict>,
+    pub tensors: Option<TensorSummary>,
     pub featured: Option<Featured>,
     /// By position in `Run::devices`.
     pub gpus: Vec<GpuSummary>,

@@ -3,7 +3,7 @@
 use super::assemble::{Measured, Measures, new_measures};
 use super::data::{Summary, SummaryOptions};
 use crate::analysis::{Growth, Sampled};
-use crate::names::Namer;
+use crate::names::{Key, Namer};
 use crate::query::rows::RowOptions;
 use crate::query::selection::Selection;
 use crate::replay::{Detail, Replay, SavedReplay, Stacks};
@@ -14,8 +14,8 @@ pub fn summary(selection: &Selection, options: SummaryOptions) -> Result<Summary
 }
 
 /// A summary with its `leaks`.
-pub fn leaks(selection: &Selection, options: RowOptions) -> Result<Summary> {
-    summary(selection, SummaryOptions { lines: None, leaks: Some(options) })
+pub fn leaks(selection: &Selection, key: Key, options: RowOptions) -> Result<Summary> {
+    summary(selection, SummaryOptions { leaks: Some(options), leak_key: key, ..Default::default() })
 }
 
 pub struct SummaryInProgress<'a> {
@@ -45,18 +45,20 @@ fn identity(Selection { run, accounts, request, .. }: &Selection) -> Identity {
     )
 }
 
-fn detail(selection: &Selection, SummaryOptions { lines, leaks }: SummaryOptions) -> Detail {
+fn detail(selection: &Selection, options: SummaryOptions) -> Detail {
+    let (SummaryOptions { lines, leaks, has_tensors, .. }, of_key) = (options, options.leak_key.detail());
     let stacks = if lines.or(leaks).is_some() { Stacks::Lines } else { Stacks::None };
     // Growth is measured against all the program's work, of which the heap shows most.
     let skips_heap = leaks.is_none() && !selection.accounts.may_match_heap();
-    Detail { skips_heap, ..Detail::of(stacks).compacting() }
+    let (stacks, traits) = (if leaks.is_some() { stacks.max(of_key.stacks) } else { stacks }, has_tensors || of_key.traits);
+    Detail { skips_heap, stacks, traits, ..of_key.compacting() }
 }
 
 impl<'a> SummaryInProgress<'a> {
     pub fn new(selection: &Selection<'a>, options: SummaryOptions) -> Self {
         let sampled = selection.sampled();
         let (measures, growth) =
-            (new_measures(selection.run, &sampled), options.leaks.map(|_| Growth::default()));
+            (new_measures(selection.run, &sampled), options.leaks.map(|_| Growth::by(options.leak_key)));
         Self::of(selection, sampled, (options, SavedReplay::default(), measures, growth))
     }
 

@@ -5,6 +5,7 @@
 
 mod tensorflow;
 mod torch;
+mod torch_roles;
 
 use super::routes::Routes;
 use crate::raw::elf;
@@ -24,11 +25,31 @@ struct Framework {
 static FRAMEWORKS: [&Framework; 2] = [&torch::FRAMEWORK, &tensorflow::FRAMEWORK];
 
 pub fn is_hooked(symbol: &CStr) -> bool {
-    FRAMEWORKS.iter().flat_map(|framework| framework.hooks).any(|hook| hook.symbol == symbol)
+    let of_layers = FRAMEWORKS.iter().flat_map(|framework| framework.hooks);
+    of_layers.chain(role_hooks()).any(|hook| hook.symbol == symbol)
+}
+
+fn role_hooks() -> impl Iterator<Item = &'static &'static Routes> {
+    torch_roles::SIGNALS.iter().flat_map(|signal| signal.hooks)
+}
+
+/// PyTorch is then bound to its own functions, as if we had no such hooks.
+pub fn withdraw_role_hooks() {
+    let names: Vec<_> = role_hooks().map(|hook| hook.symbol).collect();
+    elf::find_map(|module| module.is_own().then(|| module.retract(&names)));
 }
 
 /// Writes a notice for a framework that is loaded, but lacks what we hook.
 pub fn check_versions() {
+    static HAS_CHECKED_ROLES: AtomicBool = AtomicBool::new(false);
+    let is_binding = |module: elf::Module| module.file_name() == b"libtorch_python.so";
+    if !HAS_CHECKED_ROLES.load(Relaxed)
+        && let Some(recorder) = current::get().filter(|it| it.config.records_roles)
+        && elf::find_map(|module| is_binding(module).then_some(())).is_some()
+        && !HAS_CHECKED_ROLES.swap(true, Relaxed)
+    {
+        torch_roles::check_signals(recorder);
+    }
     for framework in FRAMEWORKS.iter().filter(|framework| !framework.is_checked.load(Relaxed)) {
         let is_known = elf::find_map(|module| {
             let is_library = module.file_name().starts_with(framework.library_prefix);
@@ -49,23 +70,36 @@ pub fn check_versions() {
     }
 }
 
-/// Exports each symbol, and lists their routes. A handler gets the call and the real function.
+/// Exports each symbol, and lists their routes. A handler gets the call and the real function. After
+/// `before` it gets only the call, which then goes on as it came, whatever its signature.
 macro_rules! framework_hooks {
-    ($($symbol:literal => $handler:path,)*) => {
-        &[$({
-            use $crate::hooks::routes::{Routes, c_string};
-            use $crate::raw::call::{Call, Outcome, intercept};
-            static ROUTES: Routes = Routes::new(c_string(concat!($symbol, "\0")));
-
-            extern "C-unwind" fn handler(call: Call) -> Outcome {
-                let real = ROUTES.for_caller(call.return_address());
-                // SAFETY: the real function of this hook's name.
-                let forward = |real| move || unsafe { call.forward(real, 0) };
-                Outcome::returning(real.map_or(0, |real| $handler(call, forward(real))))
-            }
-            intercept!($symbol, handler);
-            &ROUTES
-        }),*]
+    (before $($symbol:literal => $handler:path,)*) => {
+        &[$(framework_hooks!(@one $symbol, |call, real| {
+            $handler(call);
+            // SAFETY: the real function of this hook's name.
+            unsafe { $crate::raw::call::Outcome::passing_on_to(real) }
+        })),*]
     };
+    ($($symbol:literal => $handler:path,)*) => {
+        &[$(framework_hooks!(@one $symbol, |call, real| {
+            // SAFETY: the real function of this hook's name.
+            let forward = move || unsafe { call.forward(real, 0) };
+            $crate::raw::call::Outcome::returning($handler(call, forward))
+        })),*]
+    };
+    (@one $symbol:literal, |$call:ident, $real:ident| $outcome:block) => {{
+        use $crate::hooks::routes::{Routes, c_string};
+        use $crate::raw::call::{Call, Outcome, intercept};
+        static ROUTES: Routes = Routes::new(c_string(concat!($symbol, "\0")));
+
+        extern "C-unwind" fn handler($call: Call) -> Outcome {
+            match ROUTES.for_caller($call.return_address()) {
+                Some($real) => $outcome,
+                None => Outcome::returning(0),
+            }
+        }
+        intercept!($symbol, handler);
+        &ROUTES
+    }};
 }
 use framework_hooks;

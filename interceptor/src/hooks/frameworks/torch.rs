@@ -5,6 +5,7 @@ use crate::hooks::failures::{self, Failure};
 use crate::raw::call::Call;
 use crate::recorder::lane::Timing;
 use crate::recorder::{self, Scope};
+use crate::roles::allocations;
 use crate::stacks;
 use memhook_format::record::{Layer, Place, Record};
 use std::sync::atomic::AtomicBool;
@@ -36,6 +37,10 @@ fn report_usage(call: Call, real: impl FnOnce() -> usize) -> usize {
     let [address, change, allocated_bytes, reserved_bytes] =
         [0, 1, 2, 3].map(|index| call.argument(index) as u64);
     if let Some(mut lane) = recorder::enter(Scope::Other) {
+        match change as i64 {
+            1.. => allocations::before_allocation(&mut lane, place, change),
+            _ => allocations::before_event(&mut lane),
+        }
         let place = place.code();
         if change as i64 > 0 {
             let stack = stacks::capture(&mut lane);
@@ -55,6 +60,7 @@ fn report_usage(call: Call, real: impl FnOnce() -> usize) -> usize {
 
 fn report_out_of_memory(call: Call, real: impl FnOnce() -> usize) -> usize {
     if let Some(place) = gpu_place(call.argument(3)) {
+        allocations::expect(None);
         let totals = Some([1, 2].map(|index| call.argument(index) as u64));
         Failure { totals, ..Failure::new(Layer::Torch, place, call.argument(0), "torch") }.record();
     }
@@ -66,6 +72,7 @@ fn allocate_on_cpu(call: Call, real: impl FnOnce() -> usize) -> usize {
     if address != 0
         && let Some(mut lane) = recorder::enter(Scope::Other)
     {
+        allocations::before_allocation(&mut lane, Place::Host, call.argument(0) as u64);
         let (place, bytes, stack) =
             (Place::Host.code(), call.argument(0) as u64, stacks::capture(&mut lane));
         lane.write(
@@ -81,6 +88,7 @@ fn free_on_cpu(call: Call, real: impl FnOnce() -> usize) -> usize {
     if address != 0
         && let Some(mut lane) = recorder::enter(Scope::Other)
     {
+        allocations::before_event(&mut lane);
         lane.write(
             Timing::Exact,
             &Record::TensorFree { layer: LAYER, place: Place::Host.code(), address },

@@ -2,7 +2,7 @@
 //! neither the GIL nor a tracing hook.
 
 use super::layout::{self, FrameKind, Layout};
-use super::{Interpreter, deaths_at};
+use super::{Gil, Interpreter, Object, deaths_at};
 use crate::raw::call::invoke;
 use crate::raw::memory::{self, read};
 use memhook_format::record::MAX_TEXT_BYTES;
@@ -10,8 +10,8 @@ use std::marker::PhantomData;
 use std::sync::atomic::Ordering::Relaxed;
 
 const FLAGS_SHIFT: u32 = 48;
-/// From 3.14 a frame's reference to its code has tag bits.
-const CODE_TAGS: usize = 3;
+/// From 3.14 a frame's references have tag bits.
+const REFERENCE_TAGS: usize = 3;
 
 /// A frame as it stood once, cheap to read and to compare. Nothing is read through it.
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ impl RawFrame {
     }
 
     fn code_address(&self) -> usize {
-        self.code & !CODE_TAGS
+        self.code & !REFERENCE_TAGS
     }
 
     /// The code object's address, and a count that differs for the next one there. `None` for a
@@ -62,7 +62,7 @@ pub struct Frames<'a> {
 /// One of this thread's present frames.
 #[derive(Clone, Copy)]
 pub struct LiveFrame<'a> {
-    raw: RawFrame,
+    pub raw: RawFrame,
     frames: Frames<'a>,
 }
 
@@ -154,6 +154,13 @@ impl<'a> Frames<'a> {
         left.len()
     }
 
+    /// Those that run Python code.
+    #[inline(always)]
+    pub fn live(mut self) -> impl Iterator<Item = LiveFrame<'a>> + Clone {
+        let all = std::iter::from_fn(move || Some(LiveFrame { raw: self.next()?, frames: self }));
+        all.filter(|frame| frame.raw.code_identity().is_some())
+    }
+
     /// The live frame at the address where `raw` was read.
     pub fn find_again(mut self, raw: &RawFrame) -> Option<LiveFrame<'a>> {
         Some(LiveFrame { raw: self.find(|frame| frame.address == raw.address)?, frames: self })
@@ -210,6 +217,24 @@ impl<'a> LiveFrame<'a> {
         }
     }
 
+    /// The frames outside this one, innermost first.
+    pub fn callers(&self) -> impl Iterator<Item = Self> + Clone + use<'a> {
+        self.frames.live()
+    }
+
+    /// Its first local variable, which in a method is `self`.
+    pub fn first_local<'g>(&self, gil: &'g Gil) -> Option<Object<'g>> {
+        let ((code, _), interpreter) = (self.raw.code_identity()?, self.frames.interpreter);
+        // SAFETY: a thread that calls out with the GIL has whole frames, which own their code and
+        // their variables.
+        unsafe {
+            let has_locals = read::<usize>(code + layout::TYPE) == interpreter.code_type
+                && read::<i32>(code + interpreter.layout.code_local_count) > 0;
+            let slot = has_locals.then_some(self.raw.address + interpreter.layout.frame_locals)?;
+            Object::at(gil, read::<usize>(slot) & !REFERENCE_TAGS)?.out_of_cell()
+        }
+    }
+
     /// Its file and its function.
     pub fn names(&self) -> Option<[Vec<u8>; 2]> {
         let (code, interpreter) = (self.code()?, self.frames.interpreter);
@@ -222,7 +247,7 @@ impl<'a> LiveFrame<'a> {
 impl Interpreter {
     /// # Safety
     /// `string` must be a live `str`.
-    unsafe fn text(&self, string: usize) -> Vec<u8> {
+    pub(super) unsafe fn text(&self, string: usize) -> Vec<u8> {
         // SAFETY: the caller's promise. A compact string's characters follow its header; any other
         // has a pointer to them there.
         unsafe {

@@ -1,8 +1,24 @@
 //! Where each CPython version keeps what we read, from its headers.
 
 pub const TYPE: usize = 8;
+pub const TYPE_NAME: usize = 24;
 pub const TYPE_BASIC_SIZE: usize = 32;
 pub const TYPE_DEALLOC: usize = 48;
+pub const TYPE_FLAGS: usize = 168;
+pub const TYPE_BASE: usize = 256;
+pub const TYPE_DICT: usize = 264;
+pub const TYPE_MRO: usize = 344;
+pub const TYPE_SUBCLASSES: usize = 360;
+pub const IS_HEAP_TYPE: u64 = 1 << 9;
+pub const IS_LIST: u64 = 1 << 25;
+pub const IS_TUPLE: u64 = 1 << 26;
+pub const IS_STRING: u64 = 1 << 28;
+pub const IS_DICT: u64 = 1 << 29;
+pub const IS_TYPE: u64 = 1 << 31;
+pub const SEQUENCE_LENGTH: usize = 16;
+pub const LIST_ITEMS: usize = 24;
+/// What a cell holds, and what a weak reference refers to.
+pub const REFERENT: usize = 16;
 pub const CODE_LOCATIONS: usize = 136;
 pub const BYTES_LENGTH: usize = 16;
 pub const BYTES_DATA: usize = 32;
@@ -38,7 +54,9 @@ pub struct Layout {
     /// The offset and mask of two bytes: the entry flag that 3.11 has in place of marker frames,
     /// and the owner.
     pub frame_flags: (usize, u16),
+    pub frame_locals: usize,
     pub frames: FrameKind,
+    pub code_local_count: usize,
     pub code_file: usize,
     pub code_name: usize,
     /// Debug and free-threaded builds differ in this, and so are refused. From 3.11 it is also
@@ -46,6 +64,7 @@ pub struct Layout {
     pub code_basic_size: usize,
     /// Where the characters of an ASCII string start, and those of any other.
     pub string_data: (usize, usize),
+    pub tuple_items: usize,
 }
 
 const V3_9: Layout = Layout {
@@ -54,14 +73,18 @@ const V3_9: Layout = Layout {
     frame_code: 32,
     frame_position: (104, u32::MAX as u64),
     frame_flags: (0, 0),
+    frame_locals: 360,
     frames: FrameKind::Objects { instruction_bytes: 1 },
+    code_local_count: 28,
     code_file: 104,
     code_name: 112,
     code_basic_size: 176,
     string_data: (48, 72),
+    tuple_items: 24,
 };
 const V3_10: Layout = Layout {
     frame_position: (96, u32::MAX as u64),
+    frame_locals: 352,
     frames: FrameKind::Objects { instruction_bytes: 2 },
     ..V3_9
 };
@@ -70,7 +93,9 @@ const V3_11: Layout = Layout {
     frame_previous: 48,
     frame_position: (56, ADDRESS_MASK),
     frame_flags: (68, 0xFFFF),
+    frame_locals: 72,
     frames: FrameKind::Inline { first_traceable: 168, first_line: 72 },
+    code_local_count: 80,
     code_file: 112,
     code_name: 128,
     code_basic_size: 184,
@@ -94,8 +119,10 @@ const V3_13: Layout = Layout {
 };
 const V3_14: Layout = Layout {
     frame_flags: (73, 0xFF00),
+    frame_locals: 80,
     frames: FrameKind::Inline { first_traceable: 192, first_line: 68 },
     code_basic_size: 208,
+    tuple_items: 32,
     ..V3_13
 };
 

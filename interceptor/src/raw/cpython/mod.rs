@@ -1,9 +1,13 @@
 //! The CPython in this process, if there is one.
 
 mod frames;
+mod gil;
 mod layout;
+mod objects;
 
 pub use frames::{Frames, Line, LiveFrame, RawFrame};
+pub use gil::{Gil, GilCell, WeakReference};
+pub use objects::{Class, Object};
 
 use super::call::invoke;
 use super::elf::Module;
@@ -23,6 +27,7 @@ pub struct Interpreter {
     this_thread_state: usize,
     is_finalizing: usize,
     address_to_line: usize,
+    object_functions: Option<gil::Functions>,
 }
 
 /// The module is a CPython, but of a version or a build whose layout is unknown.
@@ -55,6 +60,12 @@ pub fn death_count() -> u64 {
 #[inline(always)]
 pub fn current() -> Option<&'static Interpreter> {
     INTERPRETER.get()
+}
+
+#[inline(always)]
+pub fn is_finalizing() -> bool {
+    // SAFETY: it may be called at any time.
+    current().is_some_and(|interpreter| unsafe { invoke(interpreter.is_finalizing, []) } as i32 != 0)
 }
 
 /// Looks at a module that has turned up in a stack, and so is fully loaded.
@@ -109,6 +120,7 @@ impl Interpreter {
                 .symbol(c"Py_IsFinalizing")
                 .or(module.symbol(c"_Py_IsFinalizing"))?,
             address_to_line: module.symbol(c"PyCode_Addr2Line")?,
+            object_functions: gil::Functions::of(module),
         })
     }
 

@@ -1,5 +1,5 @@
 //! A Perfetto trace: a counter for each account, and under each process its own counters, its
-//! large blocks, its ranges and its failures.
+//! large blocks, its ranges, its steps and phases, and its failures.
 
 mod counter;
 mod sampled;
@@ -9,8 +9,9 @@ mod tracks;
 use super::Output;
 use counter::{Budget, Counter};
 use memhook_common::units;
-use memhook_engine::query::{Share, Trace, TraceEvent};
+use memhook_engine::query::{Key, Share, TENSOR_KEYS, Trace, TraceEvent};
 use memhook_engine::run::Run;
+use memhook_format::record::Phase;
 use slices::Slices;
 use std::collections::BTreeMap;
 use std::io;
@@ -27,6 +28,9 @@ struct ProcessTracks {
     /// An account's large blocks, and under none the ranges.
     slices: BTreeMap<Option<usize>, Slices>,
     failures: Option<Track>,
+    phases: Slices,
+    /// With their keys in `phases`, in order of beginning.
+    open_phases: Vec<(Phase, u64)>,
 }
 
 struct Exporter<'a> {
@@ -89,7 +93,15 @@ fn add_process(
         let name = format!("{label}: blocks from {}", units::bytes(large_bytes));
         slices.insert(Some(account), Slices::new(group, name));
     }
-    ProcessTracks { group, counters, slices, failures: None }
+    let inferred = if trace.is_inferred { " (inferred)" } else { "" };
+    let mut steps = Slices::new(group, format!("steps{inferred}"));
+    for &[number, start_ns, end_ns] in &trace.steps[&id] {
+        let track = steps.open(tracks, number);
+        tracks.begin(track, start_ns, &format!("step {number}"), None);
+        steps.end(tracks, number, end_ns, &[]);
+    }
+    let phases = Slices::new(group, format!("phases{inferred}"));
+    ProcessTracks { group, counters, slices, failures: None, phases, open_phases: Vec::new() }
 }
 
 impl Exporter<'_> {
@@ -109,7 +121,23 @@ impl Exporter<'_> {
                 tracks.begin(track, time_ns, &(size + name), bytes);
             }
             TraceEvent::SliceEnds { process, account, key } => {
-                processes.get_mut(&process)?.slices.get_mut(&account)?.end(tracks, key, time_ns)
+                processes.get_mut(&process)?.slices.get_mut(&account)?.end(tracks, key, time_ns, &[])
+            }
+            TraceEvent::TensorEnds { process, account, key, labels } => {
+                let labels: Vec<_> = TENSOR_KEYS.map(Key::name).into_iter().zip(labels).collect();
+                processes.get_mut(&process)?.slices.get_mut(&Some(account))?.end(tracks, key, time_ns, &labels)
+            }
+            TraceEvent::PhaseBegins { process, phase } => {
+                let ProcessTracks { phases, open_phases, .. } = processes.get_mut(&process)?;
+                let key = open_phases.last().map_or(0, |last| last.1 + 1);
+                open_phases.push((phase, key));
+                let track = phases.open(tracks, key);
+                tracks.begin(track, time_ns, phase.name(), None);
+            }
+            TraceEvent::PhaseEnds { process, phase } => {
+                let ProcessTracks { phases, open_phases, .. } = processes.get_mut(&process)?;
+                let position = open_phases.iter().rposition(|open| open.0 == phase)?;
+                phases.end(tracks, open_phases.remove(position).1, time_ns, &[]);
             }
             TraceEvent::Failure { process, account, bytes, is_recovered, line } => {
                 let ProcessTracks { group, failures, .. } = processes.get_mut(&process)?;
@@ -120,7 +148,8 @@ impl Exporter<'_> {
                 tracks.instant(track, time_ns, &name, bytes);
             }
             TraceEvent::ProcessEnds { process } => {
-                let all = processes.get_mut(&process)?.slices.values_mut();
+                let ProcessTracks { slices, phases, .. } = processes.get_mut(&process)?;
+                let all = slices.values_mut().chain([phases]);
                 all.for_each(|slices| slices.end_all(tracks, time_ns))
             }
         }

@@ -24,14 +24,14 @@ impl Slices {
         track
     }
 
-    pub fn end(&mut self, tracks: &mut Tracks, key: u64, time_ns: u64) {
+    pub fn end(&mut self, tracks: &mut Tracks, key: u64, time_ns: u64, labels: &[(&str, String)]) {
         if let Some(track) = self.open.remove(&key) {
-            tracks.end(track, time_ns);
+            tracks.end(track, time_ns, labels);
             self.idle.insert(track);
         }
     }
 
     pub fn end_all(&mut self, tracks: &mut Tracks, time_ns: u64) {
-        std::mem::take(&mut self.open).into_values().for_each(|track| tracks.end(track, time_ns));
+        std::mem::take(&mut self.open).into_values().for_each(|track| tracks.end(track, time_ns, &[]));
     }
 }

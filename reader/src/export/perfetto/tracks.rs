@@ -48,8 +48,8 @@ struct CounterDescriptor {
 
 #[derive(Message)]
 struct TrackEvent {
-    #[prost(message, optional, tag = "4")]
-    debug_annotations: Option<DebugAnnotation>,
+    #[prost(message, repeated, tag = "4")]
+    debug_annotations: Vec<DebugAnnotation>,
     #[prost(uint32, tag = "9")]
     event_type: u32,
     #[prost(uint64, tag = "11")]
@@ -64,6 +64,8 @@ struct TrackEvent {
 struct DebugAnnotation {
     #[prost(uint64, optional, tag = "3")]
     uint_value: Option<u64>,
+    #[prost(string, optional, tag = "6")]
+    string_value: Option<String>,
     #[prost(string, tag = "10")]
     name: String,
 }
@@ -137,8 +139,15 @@ impl<'a> Tracks<'a> {
         self.event(track, time_ns, EventType::SliceBegin, named(name, bytes));
     }
 
-    pub fn end(&mut self, track: Track, time_ns: u64) {
-        self.event(track, time_ns, EventType::SliceEnd, TrackEvent::default());
+    /// The slice gets `labels`, which are names and texts, beside those of its beginning.
+    pub fn end(&mut self, track: Track, time_ns: u64, labels: &[(&str, String)]) {
+        let annotation = |(name, text): &(&str, String)| DebugAnnotation {
+            uint_value: None,
+            string_value: Some(text.clone()),
+            name: (*name).into(),
+        };
+        let event = TrackEvent { debug_annotations: labels.iter().map(annotation).collect(), ..TrackEvent::default() };
+        self.event(track, time_ns, EventType::SliceEnd, event);
     }
 
     pub fn instant(&mut self, track: Track, time_ns: u64, name: &str, bytes: u64) {
@@ -147,7 +156,7 @@ impl<'a> Tracks<'a> {
 }
 
 fn named(name: &str, bytes: Option<u64>) -> TrackEvent {
-    let debug_annotations =
-        bytes.map(|_| DebugAnnotation { uint_value: bytes, name: "bytes".into() });
+    let annotation = |_| DebugAnnotation { uint_value: bytes, string_value: None, name: "bytes".into() };
+    let debug_annotations = bytes.map(annotation).into_iter().collect();
     TrackEvent { name: name.into(), debug_annotations, ..TrackEvent::default() }
 }

@@ -17,6 +17,7 @@ pub fn to_json(run: &Run, summary: &Summary) -> Value {
         "processes": summary.processes.iter().map(|it| process_json(run, it)).collect::<Vec<_>>(),
         "out_of_memory": out_of_memory,
         "killed_for_memory": killed_for_memory,
+        "tensors": summary.tensors.as_ref().map(|it| super::tensors::to_json(run, it)),
         "gpus": gpus.map(|(device, gpu)| gpu_json(run, device, gpu)).collect::<Vec<_>>(),
         "hosts": (0..run.hosts.len()).map(|host| host_json(run, summary, host)).collect::<Vec<_>>(),
         "warnings": summary.warnings,

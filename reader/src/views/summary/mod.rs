@@ -3,11 +3,12 @@
 mod json;
 mod memory_map;
 mod processes;
+mod tensors;
 mod text;
 mod verdict;
 mod words;
 
 pub use json::to_json;
-pub use text::write_text;
+pub use text::{DEFAULT_LINE_COUNT, write_text};
 pub use verdict::verdict;
 pub use words::{describe_end, describe_peak, peak_text, remarks, title};

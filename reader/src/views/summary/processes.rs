@@ -10,14 +10,14 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Write};
 
-const MAX_ROWS: usize = 12;
 /// A process is a trivial helper if it stays below this and ends well.
 const TRIVIAL_BYTES: u64 = 4 << 20;
 
-pub fn write(out: &mut dyn Write, style: Style, run: &Run, summary: &Summary) -> io::Result<()> {
+/// A job's ranks get twice `max_rows`.
+pub fn write(out: &mut dyn Write, style: Style, run: &Run, summary: &Summary, max_rows: usize) -> io::Result<()> {
     match (&summary.ranks, &summary.processes[..]) {
-        (Some(ranks), processes) => write_ranks(out, style, run, ranks, processes),
-        (_, processes @ [_, _, ..]) => write_tree(out, style, run, processes),
+        (Some(ranks), processes) => write_ranks(out, style, run, ranks, processes, 2 * max_rows),
+        (_, processes @ [_, _, ..]) => write_tree(out, style, run, processes, max_rows),
         _ => Ok(()),
     }
 }
@@ -39,11 +39,12 @@ fn write_ranks(
     run: &Run,
     ranks: &Ranks,
     processes: &[ProcessSummary],
+    max_rows: usize,
 ) -> io::Result<()> {
     writeln!(out, "\n{}", style.heading(&describe_ranks(ranks)))?;
     let mut shown = ranks.by_peak.clone();
     shown.sort_by_key(|&(_, main)| !processes[main].is_in_trouble);
-    let hidden = shown.split_off(shown.len().min(2 * MAX_ROWS));
+    let hidden = shown.split_off(shown.len().min(max_rows));
     shown.sort();
     let mut table = Table::new("rrrll");
     table.row(["rank", "pid", "peak", "account", "end"]);
@@ -65,13 +66,14 @@ fn write_tree(
     style: Style,
     run: &Run,
     processes: &[ProcessSummary],
+    max_rows: usize,
 ) -> io::Result<()> {
     let importance = |it: &ProcessSummary| (run.processes[it.id].parent.is_none(), it.importance());
     let is_trivial =
         |it: &&ProcessSummary| importance(it) < (false, (false, (false, TRIVIAL_BYTES)));
     let mut shown: Vec<_> = processes.iter().collect();
     shown.sort_by_key(|process| Reverse(importance(process)));
-    let notable_count = shown.iter().take(MAX_ROWS).take_while(|it| !is_trivial(it)).count();
+    let notable_count = shown.iter().take(max_rows).take_while(|it| !is_trivial(it)).count();
     let folded = shown.split_off(notable_count.max(1));
 
     // Sorting by the shown ancestors, outermost first, puts each under its parent.

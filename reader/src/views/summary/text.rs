@@ -1,8 +1,8 @@
 //! The summary's one screen.
 
 use super::verdict::verdict;
-use super::words::{MAX_ACCOUNT_ROWS, peak_text, remarks, title};
-use super::{memory_map, processes};
+use super::words::{MAX_ACCOUNT_ROWS, peak_text, remarks_on, title};
+use super::{memory_map, processes, tensors};
 use crate::views::table::Table;
 use crate::views::{Style, rows, sparkline};
 use memhook_common::units::{self, bytes, count};
@@ -13,8 +13,28 @@ use memhook_format::text::printable;
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
+pub const DEFAULT_LINE_COUNT: usize = 5;
 const CHART_WIDTH: usize = 20;
-const MAX_SPLIT_GPUS: usize = 2;
+const MAX_LINES: usize = 50;
+
+/// How much of each part is shown.
+struct Room {
+    modules: usize,
+    accounts: usize,
+    has_remarks_on_all: bool,
+    split_gpus: usize,
+    has_host_map: bool,
+    processes: usize,
+}
+
+#[rustfmt::skip]
+const ROOMS: [Room; 5] = [
+    Room { modules: 5, accounts: MAX_ACCOUNT_ROWS, has_remarks_on_all: true, split_gpus: 2, has_host_map: true, processes: 12 },
+    Room { modules: 4, accounts: 6, has_remarks_on_all: false, split_gpus: 1, has_host_map: true, processes: 4 },
+    Room { modules: 4, accounts: 4, has_remarks_on_all: false, split_gpus: 1, has_host_map: false, processes: 2 },
+    Room { modules: 3, accounts: 4, has_remarks_on_all: false, split_gpus: 0, has_host_map: false, processes: 2 },
+    Room { modules: 3, accounts: 2, has_remarks_on_all: false, split_gpus: 0, has_host_map: false, processes: 1 },
+];
 
 pub fn write_text(
     out: &mut dyn Write,
@@ -22,14 +42,34 @@ pub fn write_text(
     run: &Run,
     summary: &Summary,
 ) -> io::Result<()> {
+    // The roles take their room from the details. Lines that the user has asked for take none.
+    let line_count = summary.featured.as_ref().map_or(0, |featured| featured.lines.shown.len());
+    let (max_lines, mut text) = (MAX_LINES + line_count.saturating_sub(DEFAULT_LINE_COUNT), Vec::new());
+    for room in &ROOMS {
+        text.clear();
+        write_in(&mut text, style, run, summary, room)?;
+        if summary.tensors.is_none() || text.iter().filter(|&&it| it == b'\n').count() <= max_lines {
+            break;
+        }
+    }
+    out.write_all(&text)
+}
+
+fn write_in(out: &mut dyn Write, style: Style, run: &Run, summary: &Summary, room: &Room) -> io::Result<()> {
     if let Some((headline, lines)) = verdict(run, summary) {
         writeln!(out, "{}", style.alarm(&headline))?;
         lines.iter().try_for_each(|line| writeln!(out, "  {}", printable(line)))?;
         writeln!(out)?;
     }
+    if let Some(tensors) = &summary.tensors {
+        tensors::write(out, style, run, tensors, room.modules)?;
+    }
     writeln!(out, "{}", style.heading(&title(run, summary)))?;
-    write_accounts(out, run, summary)?;
-    remarks(run, summary).iter().try_for_each(|remark| writeln!(out, "  {}", printable(remark)))?;
+    let shown = write_accounts(out, run, summary, room.accounts)?;
+    let remarked = if room.has_remarks_on_all { summary.accounts.iter().collect() } else { shown };
+    for remark in remarks_on(run, summary, &remarked) {
+        writeln!(out, "  {}", printable(&remark))?;
+    }
     if let Some(featured) = &summary.featured {
         write_top_lines(out, style, run, featured)?;
         rows::write_hint(out, run, &featured.larger_mappings)?;
@@ -37,26 +77,29 @@ pub fn write_text(
     let mut drivers: Vec<_> = summary.accounts.iter().collect();
     drivers.retain(|it| it.account.layer == Some(Layer::Driver));
     drivers.sort_by_key(|it| Reverse(it.figures.peak_bytes));
-    for gpu in drivers.iter().take(MAX_SPLIT_GPUS).filter_map(|it| it.account.gpu) {
+    for gpu in drivers.iter().take(room.split_gpus).filter_map(|it| it.account.gpu) {
         memory_map::write_gpu(out, style, run, &run.devices[gpu], &summary.gpus[gpu])?;
     }
-    if let Some(fullest) = summary.sampled_hosts.iter().max_by_key(|it| it.fullest.rss_bytes) {
+    let fullest = summary.sampled_hosts.iter().max_by_key(|it| it.fullest.rss_bytes);
+    if let Some(fullest) = fullest.filter(|_| room.has_host_map) {
         memory_map::write_host(out, style, run, summary, fullest)?;
     }
-    processes::write(out, style, run, summary)
+    processes::write(out, style, run, summary, room.processes)
 }
 
-fn write_accounts(out: &mut dyn Write, run: &Run, summary: &Summary) -> io::Result<()> {
+/// Gives those that it has shown.
+fn write_accounts<'a>(out: &mut dyn Write, run: &Run, summary: &'a Summary, max_rows: usize) -> io::Result<Vec<&'a AccountSummary>> {
     if summary.accounts.is_empty() {
-        return writeln!(out, "  No allocation was recorded.");
+        return writeln!(out, "  No allocation was recorded.").map(|()| Vec::new());
     }
     let mut shown: Vec<_> = summary.accounts.iter().collect();
-    shown.sort_by_key(|it| Reverse((it.account.is_headline(), it.figures.peak_bytes)));
-    let hidden = shown.split_off(shown.len().min(MAX_ACCOUNT_ROWS));
+    let is_led_with = |it: &AccountSummary| summary.tensors.as_ref().is_some_and(|of| of.account == it.account);
+    shown.sort_by_key(|it| Reverse((is_led_with(it), it.account.is_headline(), it.figures.peak_bytes)));
+    let hidden = shown.split_off(shown.len().min(max_rows));
     shown.sort_by_key(|it| it.account.order());
     let mut table = Table::new("lrrrrrrl");
     table.row(["account", "peak", "at", "mean", "left", "allocs", "frees", "over time"]);
-    for row @ AccountSummary { account, figures, mean_bytes, curve, .. } in shown {
+    for row @ AccountSummary { account, figures, mean_bytes, curve, .. } in &shown {
         let maxima = curve.as_ref().map(|curve| curve.maxima(summary.end_ns, CHART_WIDTH));
         table.row([
             account.label(run),
@@ -74,7 +117,7 @@ fn write_accounts(out: &mut dyn Write, run: &Run, summary: &Summary) -> io::Resu
         let more = units::counted(hidden.len(), "more account", "more accounts");
         writeln!(out, "  … and {more}; pick with --device, --layer or --rank")?;
     }
-    Ok(())
+    Ok(shown)
 }
 
 fn write_top_lines(

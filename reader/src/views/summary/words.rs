@@ -43,8 +43,12 @@ pub fn describe_end(run: &Run, process: &ProcessSummary) -> String {
 }
 
 pub fn remarks(run: &Run, summary: &Summary) -> Vec<String> {
+    remarks_on(run, summary, &summary.accounts.iter().collect::<Vec<_>>())
+}
+
+pub fn remarks_on(run: &Run, summary: &Summary, accounts: &[&AccountSummary]) -> Vec<String> {
     let mut remarks = Vec::new();
-    for AccountSummary { account, figures, .. } in summary.accounts.iter().take(MAX_ACCOUNT_ROWS) {
+    for AccountSummary { account, figures, .. } in accounts.iter().take(MAX_ACCOUNT_ROWS) {
         let label = account.label(run);
         let holder = if account.is_framework() { "the framework" } else { "pools" };
         remarks.extend(figures.reserved_peak_bytes.map(|reserved| {
@@ -75,7 +79,7 @@ pub fn remarks(run: &Run, summary: &Summary) -> Vec<String> {
             remarks.push(format!("{label}: {anomalies} (a free of an unknown block, or an allocation over a live one)"));
         }
     }
-    if summary.accounts.iter().any(|account| account.is_approximate) {
+    if accounts.iter().any(|account| account.is_approximate) {
         remarks.push(
             "~ approximate: processes are lined up to a few ms. Each process's own peak is exact."
                 .into(),

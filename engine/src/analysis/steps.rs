@@ -1,0 +1,345 @@
+//! A job's steps, and how high each account went in each.
+//!
+//! A step ends when an optimizer step does, or with no optimizer when an outermost forward call does.
+//! A program may evaluate before it makes its optimizer, so both ways of counting run side by side
+//! until one turns up. Different optimizers that step in a row, with no pass between, end one step.
+
+use crate::log::LocalAccount;
+use crate::replay::{Burst, Change, Event, Kind, Observer, Step};
+use memhook_common::grown;
+use memhook_format::record::Phase;
+use serde::{Deserialize, Serialize};
+
+/// More than this many in one step are taken for the same ones again.
+const MAX_OPTIMIZERS: usize = 64;
+const NO_ACCOUNT: usize = usize::MAX;
+
+/// One account in one step.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct StepRow {
+    pub number: u64,
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub peak_bytes: u64,
+    pub peak_time_ns: u64,
+    pub peak_phase: Phase,
+    pub end_bytes: u64,
+    pub is_finished: bool,
+    /// For `Moment::After`.
+    pub(crate) changes_to_peak: u64,
+}
+
+/// Where in its job a process was.
+#[derive(Clone, Copy, Debug)]
+pub struct InStep {
+    /// 0 before the first.
+    pub number: u64,
+    pub phase: Phase,
+    /// That step was the last, and had ended.
+    pub is_after: bool,
+}
+
+/// An `InStep` by both ways of counting.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Position([u64; 2], Phase);
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Level {
+    account: usize,
+    local: LocalAccount,
+    total_bytes: u64,
+    change_count: u64,
+    /// Over the optimizer steps that end step 1.
+    first_optimizer_growth_bytes: i64,
+    /// The number of the last failure on its device, and where that was.
+    last_failure: Option<(u64, Position)>,
+}
+
+/// One way of counting.
+#[derive(Default, Serialize, Deserialize)]
+struct Counter {
+    /// Of the running step. 0 before the first.
+    number: u64,
+    /// Some phase has begun in it.
+    has_work: bool,
+    /// By position in `InProcess::levels`. The last of each is the running step's.
+    rows: Vec<Vec<StepRow>>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct InProcess {
+    levels: Vec<Level>,
+    open: Vec<Phase>,
+    by_forward: Counter,
+    by_optimizer: Counter,
+    has_optimizer: bool,
+    /// Those that have stepped since the last pass.
+    optimizer_keys: Vec<u64>,
+    has_ended: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Steps {
+    /// Otherwise only the frameworks' accounts are followed, and only as far as `InStep` needs.
+    keeps_rows: bool,
+    processes: Vec<InProcess>,
+    /// By account: its peak, whose block made that, and where that process was.
+    peaks: Vec<(u64, Option<(usize, Position)>)>,
+}
+
+impl Level {
+    fn first_row(&self, number: u64, start_ns: u64) -> StepRow {
+        StepRow {
+            number,
+            start_ns,
+            end_ns: start_ns,
+            peak_bytes: self.total_bytes,
+            peak_time_ns: start_ns,
+            peak_phase: Phase::Other,
+            end_bytes: self.total_bytes,
+            is_finished: false,
+            changes_to_peak: self.change_count,
+        }
+    }
+}
+
+impl Counter {
+    /// Ends the running step, if there is one.
+    fn begin_next(&mut self, levels: &[Level], time_ns: u64) {
+        self.end(time_ns, true);
+        (self.number, self.has_work) = (self.number + 1, false);
+        for (rows, level) in self.rows.iter_mut().zip(levels) {
+            rows.push(level.first_row(self.number, time_ns));
+        }
+    }
+
+    fn end(&mut self, time_ns: u64, is_finished: bool) {
+        for row in self.rows.iter_mut().filter_map(|rows| rows.last_mut()) {
+            (row.end_ns, row.is_finished) = (time_ns, is_finished);
+        }
+    }
+
+    /// The step before the running one goes on after all.
+    fn take_back(&mut self) {
+        self.number -= 1;
+        for rows in &mut self.rows {
+            let (Some(begun), Some(row)) = (rows.pop(), rows.last_mut()) else { continue };
+            let highest = if begun.peak_bytes > row.peak_bytes { begun } else { *row };
+            *row = StepRow { number: row.number, start_ns: row.start_ns, end_bytes: begun.end_bytes, ..highest };
+        }
+    }
+
+    /// An account that turns up late held nothing in the steps so far.
+    fn add_account(&mut self) {
+        let empty = |row: &StepRow| StepRow {
+            end_ns: row.end_ns,
+            is_finished: row.is_finished,
+            ..Level::default().first_row(row.number, row.start_ns)
+        };
+        let so_far = self.rows.first().map(|rows| rows.iter().map(empty).collect());
+        self.rows.push(so_far.unwrap_or_default());
+    }
+
+    fn apply(&mut self, position: usize, level: &Level, time_ns: u64, phase: Phase) {
+        let Some(row) = self.rows.get_mut(position).and_then(|rows| rows.last_mut()) else { return };
+        row.end_bytes = level.total_bytes;
+        if level.total_bytes > row.peak_bytes {
+            (row.peak_bytes, row.peak_time_ns) = (level.total_bytes, time_ns);
+            (row.peak_phase, row.changes_to_peak) = (phase, level.change_count);
+        }
+    }
+
+    fn count(&self) -> u64 {
+        self.number.saturating_sub((!self.has_work).into())
+    }
+}
+
+impl InProcess {
+    /// Its first level is of no account. That one's rows give the others their times.
+    fn new(keeps_rows: bool) -> Self {
+        let counter = || Counter { rows: vec![Vec::new(); keeps_rows.into()], ..Counter::default() };
+        let levels = vec![Level { account: NO_ACCOUNT, ..Level::default() }];
+        Self { levels, by_forward: counter(), by_optimizer: counter(), ..Self::default() }
+    }
+
+    fn counter(&self) -> &Counter {
+        if self.has_optimizer { &self.by_optimizer } else { &self.by_forward }
+    }
+
+    fn position(&self) -> Position {
+        let between = if self.by_optimizer.number == 0 { Phase::Setup } else { Phase::Other };
+        let phase = self.open.last().copied().unwrap_or(between);
+        Position([self.by_forward.number, self.by_optimizer.number], phase)
+    }
+
+    fn resolve(&self, Position(numbers, phase): Position) -> Option<InStep> {
+        let (number, count) = (numbers[usize::from(self.has_optimizer)], self.counter().count());
+        (count > 0).then_some(InStep { number: number.min(count), phase, is_after: number > count })
+    }
+
+    fn begin_phase(&mut self, phase: Phase, key: u64, time_ns: u64) {
+        let Self { levels, by_forward, by_optimizer, optimizer_keys, .. } = self;
+        if by_optimizer.number == 0 {
+            by_optimizer.begin_next(levels, time_ns);
+        }
+        if by_forward.number == 0 && phase == Phase::Forward {
+            by_forward.begin_next(levels, time_ns);
+        }
+        let is_in_a_row = phase == Phase::Optimizer
+            && (1..MAX_OPTIMIZERS).contains(&optimizer_keys.len())
+            && !optimizer_keys.contains(&key);
+        if is_in_a_row && !by_optimizer.has_work {
+            by_optimizer.take_back();
+        } else {
+            optimizer_keys.clear();
+        }
+        if phase == Phase::Optimizer {
+            optimizer_keys.push(key);
+            self.note_optimizer();
+        }
+        (self.by_forward.has_work, self.by_optimizer.has_work) = (true, true);
+        self.open.push(phase);
+    }
+
+    fn end_phase(&mut self, phase: Phase, time_ns: u64) {
+        if let Some(position) = self.open.iter().rposition(|&open| open == phase) {
+            self.open.remove(position);
+        }
+        // An optimizer may step inside the backward pass, once for each parameter.
+        let is_last = !self.open.contains(&Phase::Backward) && !self.optimizer_keys.is_empty();
+        match phase {
+            Phase::Forward => self.by_forward.begin_next(&self.levels, time_ns),
+            Phase::Optimizer | Phase::Backward if is_last && self.by_optimizer.has_work => {
+                self.by_optimizer.begin_next(&self.levels, time_ns)
+            }
+            _ => {}
+        }
+    }
+
+    fn note_optimizer(&mut self) {
+        self.has_optimizer = true;
+        self.by_forward.rows.clear();
+    }
+}
+
+impl Steps {
+    pub fn with_rows() -> Self {
+        Self { keeps_rows: true, ..Self::default() }
+    }
+
+    fn level(&self, process: usize, account: usize) -> Option<(&InProcess, usize)> {
+        let state = self.processes.get(process)?;
+        Some((state, state.levels.iter().position(|level| level.account == account)?))
+    }
+
+    /// With the account as the process knows it.
+    pub fn rows(&self, process: usize, account: usize) -> Option<(LocalAccount, &[StepRow])> {
+        let (state, position) = self.level(process, account)?;
+        let counter = state.counter();
+        Some((state.levels[position].local, counter.rows.get(position)?.get(..counter.count() as usize)?))
+    }
+
+    /// Rows with only the steps' times.
+    pub fn spans(&self, process: usize) -> &[StepRow] {
+        self.rows(process, NO_ACCOUNT).map_or(&[], |(_, rows)| rows)
+    }
+
+    pub fn count(&self, process: usize) -> u64 {
+        self.processes.get(process).map_or(0, |state| state.counter().count())
+    }
+
+    pub fn has_optimizer(&self, process: usize) -> bool {
+        self.processes.get(process).is_some_and(|state| state.has_optimizer)
+    }
+
+    /// The process whose block made the account's peak, and where that was if it has steps.
+    pub fn at_peak(&self, account: usize) -> Option<(usize, Option<InStep>)> {
+        let (process, position) = self.peaks.get(account)?.1?;
+        Some((process, self.processes[process].resolve(position)))
+    }
+
+    /// If that failure was the process's last on the account's device.
+    pub fn at_failure(&self, process: usize, account: usize, number: u64) -> Option<InStep> {
+        let (state, position) = self.level(process, account)?;
+        state.resolve(state.levels[position].last_failure.filter(|it| it.0 == number)?.1)
+    }
+
+    pub fn first_optimizer_growth_bytes(&self, process: usize, account: usize) -> i64 {
+        let level = self.level(process, account).map(|(state, position)| state.levels[position]);
+        level.map_or(0, |level| level.first_optimizer_growth_bytes)
+    }
+
+    fn process(&mut self, process: usize) -> &mut InProcess {
+        grown(&mut self.processes, process, || InProcess::new(self.keeps_rows))
+    }
+
+    fn follow(&mut self, &Step { process, account, total_bytes, change, .. }: &Step) {
+        let state = self.process(process);
+        let known = state.levels.iter().position(|level| level.account == account);
+        let position = known.unwrap_or_else(|| {
+            state.levels.push(Level { account, local: change.account, ..Level::default() });
+            let counters = [&mut state.by_forward, &mut state.by_optimizer].into_iter();
+            counters.filter(|it| !it.rows.is_empty()).for_each(Counter::add_account);
+            state.levels.len() - 1
+        });
+        let (now @ Position([_, number], phase), level) = (state.position(), &mut state.levels[position]);
+        level.total_bytes = level.total_bytes.wrapping_add_signed(change.delta_bytes);
+        level.change_count += 1;
+        if (number, phase) == (1, Phase::Optimizer) {
+            level.first_optimizer_growth_bytes += change.delta_bytes;
+        }
+        state.by_forward.apply(position, level, change.time_ns, phase);
+        state.by_optimizer.apply(position, level, change.time_ns, phase);
+        let peak = grown(&mut self.peaks, account, Default::default);
+        if total_bytes > peak.0 {
+            *peak = (total_bytes, Some((process, now)));
+        }
+    }
+}
+
+impl Observer for Steps {
+    #[inline(always)]
+    fn step(&mut self, step: &Step) {
+        if (self.keeps_rows || step.change.account.is_framework())
+            && matches!(step.change.kind, Kind::Allocate | Kind::Free | Kind::Shrink)
+        {
+            self.follow(step);
+        }
+    }
+
+    fn burst(&mut self, burst: &Burst) {
+        if self.keeps_rows {
+            burst.steps().for_each(|step| self.follow(&step));
+        }
+    }
+
+    fn event(&mut self, process: usize, event: Event, &Change { time_ns, key, account, .. }: &Change) {
+        let state = self.process(process);
+        match event {
+            Event::PhaseBegin(phase) => state.begin_phase(phase, key, time_ns),
+            Event::PhaseEnd(phase) => state.end_phase(phase, time_ns),
+            Event::OptimizerMade => state.note_optimizer(),
+            Event::Failure => {
+                let (failure, place) = (Some((key, state.position())), account.place());
+                let on_device = state.levels.iter_mut().filter(|level| level.local.place() == place);
+                on_device.for_each(|level| level.last_failure = failure);
+            }
+            Event::End => {
+                state.has_ended = true;
+                state.by_forward.end(time_ns, false);
+                state.by_optimizer.end(time_ns, false);
+            }
+            _ => {}
+        }
+    }
+
+    fn open_window(&mut self, _: u64) {
+        self.peaks.clear();
+        for (process, state) in self.processes.iter().enumerate().filter(|(_, it)| !it.has_ended) {
+            for level in &state.levels[1..] {
+                let peak = grown(&mut self.peaks, level.account, Default::default);
+                *peak = (peak.0 + level.total_bytes, Some((process, state.position())));
+            }
+        }
+    }
+}

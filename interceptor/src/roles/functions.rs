@@ -1,0 +1,81 @@
+//! The few Python functions whose frames tell what a tensor is for.
+
+use crate::raw::cpython::LiveFrame;
+use crate::stacks::cache::Recent;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Function {
+    /// Runs a module and its hooks.
+    CallModule,
+    /// Any `forward`, which a program may call directly.
+    Forward,
+    /// Any `__init__`.
+    Construct,
+    /// What `.cuda()` and `.to()` come to.
+    MoveModule,
+    NewParameter,
+    /// Wraps the `step` of every subclass of `Optimizer`.
+    StepOptimizer,
+    /// Brings one tensor of a checkpoint to its parameter's device.
+    LoadOptimizerState,
+    /// Runs a function whose activations are dropped, to be computed again.
+    Checkpoint,
+    /// The rest of that file, which saves the function's inputs.
+    InCheckpointing,
+    /// Runs a `torch.autograd.Function`.
+    ApplyFunction,
+    SaveOnCpu,
+    InKvCache,
+    Other,
+}
+
+/// The end of a file's path, a function's name or nothing for any, and what that is. The first
+/// match holds.
+const KNOWN: [(&str, &str, Function); 13] = [
+    ("torch/nn/modules/module.py", "_call_impl", Function::CallModule),
+    ("torch/nn/modules/module.py", "_apply", Function::MoveModule),
+    ("torch/nn/parameter.py", "__new__", Function::NewParameter),
+    ("torch/optim/optimizer.py", "wrapper", Function::StepOptimizer),
+    (
+        "torch/optim/optimizer.py",
+        "_process_value_according_to_param_policy",
+        Function::LoadOptimizerState,
+    ),
+    ("torch/utils/checkpoint.py", "checkpoint", Function::Checkpoint),
+    ("torch/utils/checkpoint.py", "_checkpoint_impl", Function::Checkpoint),
+    ("torch/utils/checkpoint.py", "", Function::InCheckpointing),
+    ("torch/autograd/function.py", "apply", Function::ApplyFunction),
+    ("torch/autograd/graph.py", "pack_to_cpu", Function::SaveOnCpu),
+    ("transformers/cache_utils.py", "", Function::InKvCache),
+    ("", "forward", Function::Forward),
+    ("", "__init__", Function::Construct),
+];
+
+/// By a code object's address: its count of deaths, and what it is.
+#[derive(Default)]
+pub struct Functions(Recent<(u32, Function), 1024>);
+
+impl Functions {
+    #[inline(always)]
+    pub fn of(&mut self, frame: &LiveFrame) -> Function {
+        let Some((code, deaths)) = frame.raw.code_identity() else { return Function::Other };
+        match self.0.get(code) {
+            Some((known_deaths, function)) if known_deaths == deaths => function,
+            _ => {
+                let function = recognise(frame).unwrap_or(Function::Other);
+                self.0.put(code, (deaths, function));
+                function
+            }
+        }
+    }
+}
+
+#[cold]
+fn recognise(frame: &LiveFrame) -> Option<Function> {
+    let [file, qualified_name] = frame.names()?;
+    let name = qualified_name.rsplit(|&byte| byte == b'.').next()?;
+    let known = KNOWN.into_iter().find(|(path_end, known_name, _)| {
+        file.ends_with(path_end.as_bytes()) && (known_name.is_empty() || known_name.as_bytes() == name)
+    });
+    Some(known?.2)
+}

@@ -1,0 +1,110 @@
+//! Optimizers: their steps, and what they keep.
+//!
+//! `Optimizer` wraps the `step` of each subclass in a range for PyTorch's profiler. The range is
+//! opened without the GIL, but destroyed with it, and the optimizer is then still in the frame.
+
+use super::allocations::NEAR_FRAMES;
+use super::functions::Function;
+use super::labels::{Owner, holders_of_data, label, label_gradient_of};
+use super::with_tables;
+use crate::raw::cpython::{Class, Gil, GilCell, Object, WeakReference};
+use crate::raw::thread;
+use crate::raw::torch::Tensor;
+use crate::recorder::lane::{Lane, Timing};
+use memhook_format::record::{Phase, Record, Role};
+use std::hash::BuildHasher;
+
+const STEP_RANGE: &[u8] = b"Optimizer.step#";
+/// As in `state[parameter]["history"][0]`, with one to spare.
+const MAX_NESTING: u8 = 4;
+/// An attribute other than the usual two may be a long log of something else.
+const MAX_VALUES_IN_OTHER_ATTRIBUTE: usize = 4096;
+
+pub fn open_range(name: &[u8]) {
+    if !name.starts_with(STEP_RANGE) {
+        return;
+    }
+    with_tables(|lane, tables, frames| {
+        let mut frames = frames?.live().take(2 * NEAR_FRAMES);
+        let frame = frames.find(|it| tables.functions.of(it) == Function::StepOptimizer)?;
+        tables.calls.catch_up(lane, frame.callers());
+        // Without the GIL, the optimizer is known only by its class and by where it is called from.
+        let caller = frame.callers().next().map(|it| (it.raw.code_identity(), it.raw.position));
+        let key = foldhash::quality::FixedState::default().hash_one((name, caller)) >> 32;
+        tables.calls.begin(lane, &frame.raw, Phase::Optimizer, 0, key as usize);
+        thread::state().torch.is_in_optimizer.set(true);
+        Some(())
+    });
+}
+
+pub fn destroy_range(gil: &Gil) {
+    with_tables(|lane, tables, frames| {
+        let (calls, frames) = (&mut tables.calls, frames?);
+        calls.catch_up(lane, frames.live());
+        let frame = frames.live().next()?;
+        if calls.innermost().is_some_and(|it| it.phase == Phase::Optimizer && it.is_in(&frame.raw)) {
+            let arguments = frame.first_local(gil);
+            let optimizer = arguments.and_then(|arguments| arguments.elements().next());
+            optimizer.inspect(|&optimizer| label_state(lane, optimizer));
+            calls.end_innermost(lane);
+        }
+        thread::state().torch.is_in_optimizer.set(!calls.is_outside(Phase::Optimizer));
+        Some(())
+    });
+}
+
+fn label_state(lane: &mut Lane, optimizer: Object) {
+    let attributes = || optimizer.attributes().into_iter().flat_map(Object::items);
+    let groups = attributes().filter(|it| it.0.is_text("param_groups")).flat_map(|it| it.1.elements());
+    for parameter in groups.filter_map(|group| group.item("params")).flat_map(Object::elements) {
+        for tensor in holders_of_data(parameter) {
+            label(lane, tensor, Role::Weights, Owner::Unchanged);
+            label_gradient_of(lane, tensor);
+        }
+    }
+    for (name, value) in attributes() {
+        let is_usual = name.is_text("state") || name.is_text("param_groups");
+        let mut budget = if is_usual { usize::MAX } else { MAX_VALUES_IN_OTHER_ATTRIBUTE };
+        label_within(lane, value, Owner::Unchanged, MAX_NESTING, &mut budget);
+    }
+}
+
+/// What is kept under a parameter as the key belongs to that parameter's module.
+fn label_within(lane: &mut Lane, value: Object, owner: Owner, nesting: u8, budget: &mut usize) {
+    holders_of_data(value).for_each(|tensor| label(lane, tensor, Role::Optimizer, owner));
+    let owner_under = |key| holders_of_data(key).find(|it: &Tensor| it.block_address().is_some());
+    let of_dict = value.items().filter(|item| !item.0.is_text("params"));
+    let of_dict = of_dict.map(|(key, value)| (value, owner_under(key).map_or(owner, Owner::parameter)));
+    for (inner, owner) in of_dict.chain(value.elements().map(|element| (element, owner))) {
+        if nesting == 0 || *budget == 0 {
+            return;
+        }
+        *budget -= 1;
+        label_within(lane, inner, owner, nesting - 1, budget);
+    }
+}
+
+/// A job may run out of memory before its first optimizer step, and its steps still depend on having
+/// one. The first instance of a class marks the class's `step` as wrapped.
+pub(super) fn note_if_any_is_made(gil: &Gil, lane: &mut Lane) -> bool {
+    fn has_instance(class: Class) -> bool {
+        let marks = class.attribute("step").and_then(Object::attributes);
+        marks.is_some_and(|marks| marks.item("hooked").is_some()) || class.subclasses().any(has_instance)
+    }
+    let is_made = base_class(gil).is_some_and(has_instance);
+    if is_made {
+        lane.write(Timing::Rough, &Record::OptimizerMade {});
+    }
+    is_made
+}
+
+fn base_class(gil: &Gil) -> Option<Class<'_>> {
+    static FOUND: GilCell<Option<WeakReference>> = GilCell::new();
+    FOUND.with(gil, |found| {
+        if found.is_none() {
+            let module = gil.modules()?.item("torch.optim.optimizer")?;
+            *found = WeakReference::to(module.attributes()?.item("Optimizer")?);
+        }
+        found.as_ref()?.get(gil)?.as_class()
+    })?
+}

@@ -1,0 +1,31 @@
+use super::reading::{self, Source};
+use crate::views::{self, Style, write_json};
+use anyhow::Result;
+use memhook_engine::query;
+use std::io::Write;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// How many rows of text to show, from both ends; 0 is all
+    #[arg(long, value_name = "N", default_value_t = 40)]
+    limit: usize,
+    /// Print JSON, with a row for every step
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    source: Source,
+}
+
+pub fn run(Arguments { source, limit, json }: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
+    let run = source.open()?;
+    let steps = query::steps(&source.select(&run)?)?;
+    if json {
+        write_json(out, &views::steps::to_json(&run, &steps))?;
+    } else {
+        views::steps::write_text(out, Style::of(&std::io::stdout()), &run, &steps, limit)?;
+    }
+    out.flush()?;
+    reading::warn(&steps.warnings);
+    Ok(ExitCode::SUCCESS)
+}
