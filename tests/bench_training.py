@@ -13,6 +13,7 @@ from harness import MEMHOOK, MIB, memhook_json, preloaded
 TRAIN = [sys.executable, WORKLOADS / "train.py"]
 # Each with the most that a step may take, over bare.
 MODES = {"default": 1.30, "MEMHOOK_STACKS=large": 1.15, "MEMHOOK_HOST=0": 1.07}
+WITHOUT_ROLES, ROLES_LIMIT = "MEMHOOK_ROLES=0", 1.03
 # A process's speed depends on where its memory happens to lie, by a few percent.
 PROCESSES_PER_MODE = 2
 
@@ -33,13 +34,14 @@ def steps(rounds):
         return subprocess.Popen([*TRAIN, "turns"], env=variables, **pipes)
 
     def turn():
-        total_ms = dict.fromkeys(["bare", *MODES], 0)
+        total_ms = dict.fromkeys(modes, 0)
         for mode, job in random.sample(jobs, len(jobs)):
             job.stdin.write("\n")
             total_ms[mode] += float(job.stdout.readline())
         return total_ms
 
-    jobs = [(mode, start(mode)) for mode in ["bare", *MODES] * PROCESSES_PER_MODE]
+    modes = ["bare", WITHOUT_ROLES, *MODES]
+    jobs = [(mode, start(mode)) for mode in modes * PROCESSES_PER_MODE]
     turns = [turn() for _ in range(1 + 5 * rounds)][1:]
     for _, job in jobs:
         job.communicate()
@@ -48,6 +50,11 @@ def steps(rounds):
     for mode, limit in MODES.items():
         ratio = statistics.median(turn[mode] / turn["bare"] for turn in turns)
         print(f"  {mode:22}{ratio:.2f}x; target {limit:.2f}x {verdict(ratio <= limit)}", flush=True)
+    ratio = statistics.median(turn["default"] / turn[WITHOUT_ROLES] for turn in turns)
+    print(
+        f"  default, over {WITHOUT_ROLES}: {ratio:.3f}x; target {ROLES_LIMIT:.2f}x",
+        verdict(ratio <= ROLES_LIMIT),
+    )
 
 
 def questions(rounds):

@@ -1,16 +1,18 @@
 """Roles, modules and steps, against PyTorch's own objects and counters, in two of its releases."""
 
+import csv
 import json
 import subprocess
 import sys
+from collections import Counter, defaultdict
 
 import pytest
-from harness import CACHE, PROGRAMS, Recorded, build_once, call, memhook_json, preloaded
+from harness import CACHE, PROGRAMS, Recorded, build_once, call, memhook, memhook_json, preloaded
 
 MARK_BYTES = 777_216
 OLDEST = CACHE / "torch2.5/bin/python"
 ROLES = ["weights", "gradients", "optimizer", "activations", "kv cache"]
-FORMS = """moved converted made_on_device loaded tied frozen accumulated zeroed foreach fused
+FORMS = """moved converted never_run made_on_device loaded tied frozen accumulated zeroed foreach fused
     plain_python autocast checkpointed reentrant lora ddp ddp_views dynamic_cache static_cache""".split()
 SETTINGS = [(release, device) for release in ("latest", "oldest") for device in ("cuda", "cpu")]
 
@@ -48,33 +50,34 @@ def job(release, device, form, shared_folder, simgpu, oldest_simgpu):
 @pytest.mark.parametrize(("release", "device", "form"), CASES)
 def test_each_role_is_what_pytorchs_objects_say(job, form):
     run, filters, seen = job
-    timeline = memhook_json("timeline", run.log, *filters, "--layer", "torch", "--min-bytes", MARK_BYTES)
-    marks = [row for row in timeline["rows"] if row["delta_bytes"] == MARK_BYTES]
+    table = memhook("export", run.log, "--format", "csv", *filters, "--layer", "torch").stdout
+    blocks = list(csv.DictReader(table.splitlines()))
+    marks = [block for block in blocks if block["shape"] == f"[{MARK_BYTES}] uint8"]
     assert len(marks) == len(seen["moments"]) > 0
     for mark, expected in zip(marks, seen["moments"], strict=True):
-        found = run.bytes_by("role", *filters, "--at", f"{mark['time_ns']}ns")
-        assert sum(found.values()) == mark["total_bytes"]
+        found = run.bytes_by("role", *filters, "--at", f"{mark['start_ns']}ns")
         assert {role: found.get(role, 0) for role in ROLES} == {
             role: sum(expected.get(role, {}).values()) for role in ROLES
         }
-
-    # After step 1 no activation is left, so a module with weights holds just these roles.
-    position, expected = next(
-        ((at, it) for at, it in enumerate(seen["moments"]) if "optimizer" in it), (None, None)
-    )
-    if expected and form != "ddp_views":
-        found = run.bytes_by("module", *filters, "--at", f"{marks[position]['time_ns']}ns")
-        owned = {
-            module: sum(expected[role].get(module, 0) for role in ROLES[:3])
-            for module in expected["weights"]
-        }
-        assert {module: found.get(module) for module in owned} == owned
+        owned = defaultdict(Counter)
+        for block in blocks:
+            if int(block["start_order"]) <= int(mark["start_order"]) < int(block["end_order"]):
+                owned[block["role"]][block["module"]] += int(block["bytes"])
+        assert {role: sum(modules.values()) for role, modules in owned.items()} == found
+        if form == "ddp_views":
+            # One bucket holds the gradients of all modules.
+            expected["gradients"] = {"DistributedDataParallel.module": found["gradients"]}
+        for role in ROLES[:3]:
+            assert owned[role] == expected.get(role, {})
 
 
 @pytest.mark.parametrize(("release", "device", "form"), CASES)
-def test_steps_are_those_of_the_loop(job, device):
+def test_steps_are_those_of_the_loop(job, device, form):
     run, filters, seen = job
     rows = memhook_json("steps", run.log, *filters)["rows"]
+    if form == "never_run":
+        assert rows == [] and set(run.bytes_by("phase", *filters)) == {"setup"}
+        return
     assert [(row["step"], row["finished"]) for row in rows] == [(1, True), (2, True), (3, True)]
     if device == "cuda":
         assert [[row["peak_bytes"], row["end_bytes"]] for row in rows] == seen["peaks"]

@@ -3,7 +3,7 @@
 from ._binary import MemhookError
 from ._inference import profile_memory
 from ._profiler import MemoryUse, PowerDraw, Profiler, get_inst_nano_power
-from ._reader import load, peak_memory, print_memory_timeline, profile_model
+from ._reader import load, peak_memory, print_memory_timeline, profile_model, steps
 from ._region import Region, region
 from ._stats import RunStats, profile_helper, run_stats
 from ._usage import Usage
@@ -27,4 +27,5 @@ __all__ = [
     "profile_model",
     "region",
     "run_stats",
+    "steps",
 ]

@@ -29,13 +29,26 @@ def load(
     device: str | None = None,
     layer: str | None = None,
     by: str = "line",
+    depth: int | None = None,
     at: str = "peak",
     min_bytes: int | None = None,
 ) -> dict[str, Any]:
     """The `summary`, `top` and `timeline` of a log, each as its command prints it with `--json`."""
-    found = _ask("probe load", path, device=device, layer=layer, by=by, at=at, min_bytes=min_bytes)
+    options = {"by": by, "depth": depth, "at": at, "min_bytes": min_bytes}
+    found = _ask("probe load", path, device=device, layer=layer, **options)
     timeline = {**found["timeline"], "min_bytes": found["min_bytes"]} if "top" in found else None
     return {"summary": found["summary"], "top": found.get("top"), "timeline": timeline}
+
+
+def steps(
+    path: AnyPath | None = None,
+    *,
+    device: str | None = None,
+    layer: str | None = None,
+    rank: int | None = None,
+) -> dict[str, Any]:
+    """Each step of a PyTorch job, as `memhook steps --json` prints it."""
+    return dict(_ask("steps --json", path, device=device, layer=layer, rank=rank))
 
 
 def profile_model(model_name: AnyPath, **options: object) -> dict[str, Any]:

@@ -42,7 +42,7 @@ class Witness:
         self.moments, self.peaks = [], []
 
     def mark(self, model, optimizer=None, saved=None, cache=(), as_before=()):
-        """`saved` has blocks, and `as_before` the roles that are as at the last moment."""
+        """`saved` has blocks, and `as_before` the roles that are as at the first moment."""
         rounded = {}
         for segment in torch.cuda.memory_snapshot() if DEVICE == "cuda" else []:
             rounded |= {block["address"]: block["size"] for block in segment["blocks"]}
@@ -70,7 +70,7 @@ class Witness:
             add("activations", block)
         for tensor in cache:
             add("kv cache", block_of(tensor))
-        roles |= {role: self.moments[-1][role] for role in as_before}
+        roles |= {role: self.moments[0][role] for role in as_before}
         self.moments.append(roles)
         torch.empty(MARK_BYTES, dtype=torch.uint8, device=DEVICE)
 
@@ -108,8 +108,8 @@ def train(witness, model, optimizer=None, passes=1, set_to_none=True, around=con
             del loss
         optimizer.step()
         witness.end_step()
-        if step == 1:
-            witness.mark(model, optimizer, [block_of(tokens)])
+        if step == 2:
+            witness.mark(model, optimizer, {block_of(tokens)}.intersection(saved))
         optimizer.zero_grad(set_to_none=set_to_none)
 
 
@@ -133,8 +133,14 @@ def moved(witness):
 
 def converted(witness):
     model = llama().to(DEVICE, torch.bfloat16)
-    witness.mark(model)
+    # A label holds for its block's whole life, and this attribute may keep a former buffer alive.
+    model.model.rotary_emb.original_inv_freq = model.model.rotary_emb.inv_freq
     train(witness, model)
+
+
+def never_run(witness):
+    model = llama().to(DEVICE)
+    witness.mark(model)
 
 
 def made_on_device(witness):
@@ -202,13 +208,14 @@ def lora(witness):
     train(witness, peft.get_peft_model(llama().to(DEVICE), config))
 
 
-def ddp(witness, **options):
+def ddp(witness, has_views=False):
     torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
-    train(witness, torch.nn.parallel.DistributedDataParallel(llama().to(DEVICE), **options))
+    model = torch.nn.parallel.DistributedDataParallel(llama().to(DEVICE), gradient_as_bucket_view=has_views)
+    train(witness, model, set_to_none=not has_views)
 
 
 def ddp_views(witness):
-    ddp(witness, gradient_as_bucket_view=True)
+    ddp(witness, has_views=True)
 
 
 @torch.no_grad()
@@ -222,6 +229,7 @@ def decode(witness, model, cache):
         witness.end_step()
         witness.mark(model, cache=[it for layer in cache.layers for it in (layer.keys, layer.values)])
         tokens = logits[:, -1:].argmax(-1)
+        del logits
 
 
 def dynamic_cache(witness):

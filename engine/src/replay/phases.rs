@@ -64,6 +64,10 @@ impl Phases {
         stretch == self.between || self.open.iter().any(|open| open.stretch == stretch)
     }
 
+    pub fn is_in_backward(&self) -> bool {
+        self.open.iter().any(|open| open.phase == Phase::Backward)
+    }
+
     pub fn define_shape(&mut self, lane: usize, slot: u64, name: String) -> Result<(), Malformed> {
         (1..=SHAPE_SLOTS as u64).contains(&slot).then_some(()).ok_or(Malformed)?;
         *grown(&mut self.lane(lane).shapes, slot as usize, String::new) = name;

@@ -330,7 +330,7 @@ impl State {
             }
             Record::TensorRole { address, role, module, owner } if detail.traits => {
                 if let Some(role) = Role::from_code(role) {
-                    tensors.label(books, origins, role, [address, module, owner]);
+                    tensors.label(books, origins, phases, role, [address, module, owner]);
                 }
             }
             Record::PhaseBegin { phase, key } => {

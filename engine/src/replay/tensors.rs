@@ -8,7 +8,7 @@ use super::traits::Traits;
 use crate::log::LocalAccount;
 use memhook_common::FastMap;
 use memhook_format::chunk::Malformed;
-use memhook_format::record::{Layer, Place, Role};
+use memhook_format::record::{Layer, Phase, Place, Role};
 use serde::{Deserialize, Serialize};
 
 /// Each census names the live ones again, so the table may start over.
@@ -104,6 +104,7 @@ impl Tensors {
         &mut self,
         books: &mut Books,
         origins: &mut Origins,
+        phases: &Phases,
         role: Role,
         [address, module, owner]: [u64; 3],
     ) {
@@ -117,6 +118,11 @@ impl Tensors {
             return self.note_outside(address, role, module);
         };
         let old = origins.traits_of(tensor.charge.origin);
+        // Checkpointing saves again what it was given, such as a mask. The forward pass did not.
+        let is_older = old.phase != Phase::Backward && !phases.is_running(tensor.stretch);
+        if role == Role::Activations && is_older && phases.is_in_backward() {
+            return;
+        }
         // A bucket holds the gradients of many modules.
         let is_shared = owners.is_some() && role == tensor.role;
         let shared = is_shared.then(|| origins.modules.around(old.module, module)).flatten();

@@ -2,12 +2,15 @@
 //!
 //! A block's Python stack tells its phase, and a row of blocks of one phase is a stretch. Its role
 //! follows from the stretch in which it was made and the one in which it was freed. A block from
-//! before the history has no stack, and stays `other`.
+//! before the history has no stack, and gets a role only where a block of its size calls for one.
 
 use crate::import::trace::{Event, Trace};
 use memhook_common::FastMap;
 use memhook_format::record::{Phase, Record, Role};
 use std::collections::BTreeSet;
+
+/// The allocator gives a large tensor a block with up to this much to spare.
+const MAX_SLACK_BYTES: u64 = 1 << 20;
 
 /// What a stack shows. Of its frames' signs, the last in this order holds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,6 +43,8 @@ fn sign_of(file: &[u8], function: &[u8]) -> Sign {
 struct Block {
     /// Its allocation's position among the events.
     position: usize,
+    bytes: u64,
+    place: u64,
     sign: Sign,
     /// Positions among the stretches.
     born: usize,
@@ -56,7 +61,12 @@ pub fn add_phases_and_roles(trace: &mut Trace) {
     if blocks.iter().all(|block| block.sign <= Sign::Nothing) {
         return events.into_iter().for_each(|(unix_us, record)| trace.event(unix_us, record));
     }
-    let roles = roles(&blocks, &stretches);
+    let mut roles = roles(&blocks, &stretches);
+    name_older_blocks(&blocks, &mut roles);
+    // A dump is taken between the phases, unless a failure has brought it on.
+    let last_start = stretches[stretches.len() - 1].1;
+    let has_failed = events[last_start..].iter().any(|it| matches!(it.1, Record::Failure { .. }));
+    let end_us = events[events.len() - 1].0;
     let unseen_steps = unseen_steps(&blocks, &roles, &stretches);
     let mut labels = blocks.iter().zip(roles).peekable();
     stretches.push((Phase::Setup, usize::MAX));
@@ -80,6 +90,9 @@ pub fn add_phases_and_roles(trace: &mut Trace) {
             add(Record::NextTensor { phase, module: 0, shape_slot: 0, role: role as u64 });
         }
         add(record);
+    }
+    if !has_failed {
+        trace.event(end_us, Record::PhaseEnd {});
     }
 }
 
@@ -108,9 +121,9 @@ fn follow(events: &[Event], signs: &[Sign]) -> (Stretches, Vec<Block>) {
         if phase != running {
             stretches.push((phase, position));
         }
-        if let Record::TensorAlloc { place, address, .. } = *record {
+        if let Record::TensorAlloc { place, address, bytes, .. } = *record {
             live.insert((place, address), blocks.len());
-            blocks.push(Block { position, sign, born: stretches.len() - 1, freed: None });
+            blocks.push(Block { position, bytes, place, sign, born: stretches.len() - 1, freed: None });
         }
     }
     (stretches, blocks)
@@ -138,6 +151,33 @@ fn roles(blocks: &[Block], stretches: &Stretches) -> Vec<Role> {
         _ => Role::Other,
     };
     blocks.iter().map(role).collect()
+}
+
+/// Each gradient has a weight of its size. An optimizer that makes its state anew frees as much.
+fn name_older_blocks(blocks: &[Block], roles: &mut [Role]) {
+    for (role, called_for) in [(Role::Gradients, Role::Weights), (Role::Optimizer, Role::Optimizer)] {
+        let Some(first) = roles.iter().position(|&it| it == role).map(|at| blocks[at].born) else { continue };
+        let freed = (role == Role::Optimizer).then_some(first);
+        let sorted = |is_wanted: &dyn Fn(&Block, Role) -> bool| {
+            let mut found: Vec<_> = (0..blocks.len()).filter(|&at| is_wanted(&blocks[at], roles[at])).collect();
+            found.sort_by_key(|&at| (blocks[at].place, blocks[at].bytes));
+            found
+        };
+        // Weights that have stacks are not looked for again.
+        if called_for == Role::Weights && roles.contains(&Role::Weights) {
+            continue;
+        }
+        let mut calling = sorted(&|it, its_role| (it.born, its_role) == (first, role)).into_iter().peekable();
+        for at in sorted(&|it, _| (it.born, it.sign, it.freed) == (0, Sign::NoPython, freed)) {
+            let Block { place, bytes, .. } = blocks[at];
+            let slack_bytes = if bytes > MAX_SLACK_BYTES { MAX_SLACK_BYTES } else { 0 };
+            let figures = |at: &usize| (blocks[*at].place, blocks[*at].bytes);
+            while calling.next_if(|it| figures(it) < (place, bytes - slack_bytes)).is_some() {}
+            if calling.next_if(|it| figures(it) <= (place, bytes + slack_bytes)).is_some() {
+                roles[at] = called_for;
+            }
+        }
+    }
 }
 
 /// The stretches before which an optimizer has stepped without allocating, as a fused one does. That
