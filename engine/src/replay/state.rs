@@ -118,6 +118,15 @@ impl State {
             Record::PythonFrame { dropped, code, line, is_entry } => {
                 self.lanes[lane].python.change(dropped, [code, line], is_entry != 0)?
             }
+            Record::NextTensor { phase, module, shape_slot, role } => {
+                self.phases.announce(&self.origins, lane, [phase, module, shape_slot, role])
+            }
+            Record::TensorRole { address, role, module, owner } => {
+                let Self { tensors, books, origins, phases, detail, .. } = self;
+                if let Some(role) = Role::from_code(role).filter(|_| detail.traits) {
+                    tensors.label(books, origins, phases, role, [address, module, owner]);
+                }
+            }
             record => self.apply_allocating(ownership, lane, record)?,
         }
         Ok(())
@@ -324,14 +333,6 @@ impl State {
             }
             Record::Shape { slot, name } if detail.shapes => {
                 phases.define_shape(lane_number, slot, text::from_bytes(&name))?
-            }
-            Record::NextTensor { phase, module, shape_slot, role } => {
-                phases.announce(origins, lane_number, [phase, module, shape_slot, role])
-            }
-            Record::TensorRole { address, role, module, owner } if detail.traits => {
-                if let Some(role) = Role::from_code(role) {
-                    tensors.label(books, origins, phases, role, [address, module, owner]);
-                }
             }
             Record::PhaseBegin { phase, key } => {
                 phases.begin(books, lane_number, Phase::from_code(phase).unwrap_or(Phase::Other), key)

@@ -137,6 +137,14 @@ impl Decoder {
     fn tensor_record(&mut self, chunk: &[u8], value: u64) -> Result<Record<Vec<u8>>, Malformed> {
         let (layer, place, step) = (value >> 2 & 7, value >> 5, self.number(chunk)?);
         Ok(match value & 3 {
+            EVENT_TIME if layer == LAYER_NEXT_TENSOR => {
+                let (phase, role, shape_slot) = (place & 7, place >> 3, self.number(chunk)?);
+                Record::NextTensor { phase, module: step, shape_slot, role }
+            }
+            EVENT_TIME if layer == LAYER_TENSOR_ROLE => {
+                let (address, module) = (take_step(&mut self.last.address, step), self.number(chunk)?);
+                Record::TensorRole { address, role: place, module, owner: self.number(chunk)? }
+            }
             EVENT_TIME => Record::Time { elapsed_ns: take_step(&mut self.last.elapsed_ns, step) },
             EVENT_ALLOC => {
                 let (address, bytes) =

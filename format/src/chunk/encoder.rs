@@ -130,6 +130,17 @@ impl Encoder {
                     (allocated_bytes, reserved_bytes);
                 Ok(())
             }
+            Record::NextTensor { phase: phase @ ..8, module, shape_slot, role: role @ ..8 } => {
+                let head = tensor_head(EVENT_TIME, LAYER_NEXT_TENSOR, role << 3 | phase);
+                self.append_short(buffer, stamp, head, [module, shape_slot])
+            }
+            Record::TensorRole { address, role: role @ ..8, module, owner } => {
+                let (head, step) =
+                    (tensor_head(EVENT_TIME, LAYER_TENSOR_ROLE, role), step_to(address, self.last.address));
+                self.append_short(buffer, stamp, head, [step, module, owner])?;
+                self.last.address = address;
+                Ok(())
+            }
             _ => self.append_general(buffer, stamp, record),
         }
     }

@@ -16,6 +16,8 @@
 //! tag 3  time, tensor   value: place << 5 | layer << 2 | event; then its fields, mostly as steps
 //! ```
 //!
+//! With the event of a time, layers 1 and 2 stand for `NextTensor` and `TensorRole`.
+//!
 //! With no step, the stamp stays as it was.
 
 mod decoder;
@@ -41,6 +43,8 @@ const EVENT_TIME: u64 = 0;
 const EVENT_ALLOC: u64 = 1;
 const EVENT_FREE: u64 = 2;
 const EVENT_TOTALS: u64 = 3;
+const LAYER_NEXT_TENSOR: u64 = 1;
+const LAYER_TENSOR_ROLE: u64 = 2;
 const HAS_STEP: u64 = 4;
 
 /// A chunk's lane, and its place among that lane's chunks, counted from 0.

@@ -28,11 +28,12 @@ pub fn expect(request: Option<Request>) {
 
 /// The caller writes the `TensorAlloc` next.
 #[inline(always)]
-pub fn before_allocation(state: &mut LaneState, place: Place, bytes: u64) {
+pub fn before_allocation(state: &mut LaneState, place: Place, address: u64, bytes: u64) {
     if !state.recorder.config.records_roles {
         return;
     }
-    let (lane, Tables { calls, functions, shapes }) = Tables::of(state);
+    let (lane, Tables { calls, functions, shapes, optimizing }) = Tables::of(state);
+    optimizing.note_block(address, true);
     let (shape, mut role) = (shapes.take(place, bytes), Role::Other);
     let is_large = shape.is_some_and(|shape| shape.dimension_count >= MIN_CACHE_DIMENSIONS);
     let between_phases = with_frames(|frames| {
@@ -59,6 +60,14 @@ pub fn before_allocation(state: &mut LaneState, place: Place, bytes: u64) {
         shape_slot: shape.map_or(0, |shape| shape.slot as u64),
         role: role as u64,
     });
+}
+
+#[inline(always)]
+pub fn before_free(state: &mut LaneState, address: u64) {
+    if !state.role_tables.is_empty() {
+        Tables::of(state).1.optimizing.note_block(address, false);
+        before_event(state);
+    }
 }
 
 /// Ends the phases that are over, so that the next record comes after them.

@@ -15,7 +15,7 @@ const MAX_DEPTH: usize = 256;
 #[derive(Clone, Copy)]
 pub struct Running {
     frame_address: usize,
-    code: Option<(usize, u32)>,
+    code: usize,
     pub phase: Phase,
     pub module: u32,
     /// Which module or optimizer it is. For a `forward` that was called directly, the first
@@ -24,13 +24,13 @@ pub struct Running {
     /// How many of autograd's nodes were running around it.
     backward_depth: u32,
     /// The log has a `PhaseBegin` for it.
-    is_logged: bool,
+    pub is_logged: bool,
 }
 
 impl Running {
     #[inline(always)]
     pub fn is_in(&self, frame: &RawFrame) -> bool {
-        self.frame_address == frame.address && self.code == frame.code_identity()
+        self.frame_address == frame.address && self.code == frame.code_address()
     }
 }
 
@@ -86,7 +86,7 @@ impl Calls {
             lane.write(Timing::Exact, &Record::PhaseBegin { phase: phase as u64, key });
         }
         let (frame_address, code, backward_depth) =
-            (frame.address, frame.code_identity(), backward_depth());
+            (frame.address, frame.code_address(), backward_depth());
         self.0.push(Running { frame_address, code, phase, module, key, backward_depth, is_logged });
     }
 

@@ -1,6 +1,6 @@
 //! The few Python functions whose frames tell what a tensor is for.
 
-use crate::raw::cpython::LiveFrame;
+use crate::raw::cpython::{self, LiveFrame};
 use crate::stacks::cache::Recent;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,22 +51,36 @@ const KNOWN: [(&str, &str, Function); 13] = [
     ("", "__init__", Function::Construct),
 ];
 
-/// By a code object's address: its count of deaths, and what it is.
+#[derive(Clone, Copy)]
+struct Known {
+    function: Function,
+    /// Another code object may take this one's address. See `RawFrame::code_identity`.
+    deaths_at_address: u32,
+    /// How many had been freed in all when that was last checked, which is quicker to compare.
+    deaths_in_all: u32,
+}
+
+/// By the address of their code.
 #[derive(Default)]
-pub struct Functions(Recent<(u32, Function), 1024>);
+pub struct Functions(Recent<Known, 512>);
 
 impl Functions {
     #[inline(always)]
     pub fn of(&mut self, frame: &LiveFrame) -> Function {
-        let Some((code, deaths)) = frame.raw.code_identity() else { return Function::Other };
-        match self.0.get(code) {
-            Some((known_deaths, function)) if known_deaths == deaths => function,
-            _ => {
-                let function = recognise(frame).unwrap_or(Function::Other);
-                self.0.put(code, (deaths, function));
-                function
-            }
+        match self.0.get(frame.raw.code_address()) {
+            Some(known) if known.deaths_in_all == cpython::death_count() as u32 => known.function,
+            known => self.learn(frame, known),
         }
+    }
+
+    #[cold]
+    fn learn(&mut self, frame: &LiveFrame, known: Option<Known>) -> Function {
+        let deaths_in_all = cpython::death_count() as u32;
+        let Some((code, deaths_at_address)) = frame.raw.code_identity() else { return Function::Other };
+        let known = known.filter(|known| known.deaths_at_address == deaths_at_address);
+        let function = known.map(|it| it.function).or_else(|| recognise(frame)).unwrap_or(Function::Other);
+        self.0.put(code, Known { function, deaths_at_address, deaths_in_all });
+        function
     }
 }
 

@@ -36,6 +36,7 @@ struct Tables {
     calls: calls::Calls,
     functions: functions::Functions,
     shapes: shapes::Shapes,
+    optimizing: optimizers::Optimizing,
 }
 
 impl Tables {

@@ -17,8 +17,10 @@ type Map<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState>;
 
 /// A census costs this for each module, and each call of a module pays 1. So in the long run a
 /// model has a census once in so many passes.
-const COST_PER_MODULE: u64 = 8;
-/// What may be spent before anything is paid: a large model's first dozens of passes.
+const COST_PER_MODULE: u64 = 16;
+/// After a change, so many passes have a census that they have not paid for, while the debt is below
+/// its limit.
+const EAGER_PASSES: u32 = 8;
 const MAX_DEBT: u64 = 20_000 * COST_PER_MODULE;
 /// What a new or moved parameter pays, and each operator while a model is being built.
 const CHANGE_PAYS: u64 = 8 * COST_PER_MODULE;
@@ -52,6 +54,9 @@ struct Forest {
     census_count: u64,
     debt: u64,
     paid_since_census: u64,
+    /// What all trees cost at their last census together.
+    price_of_all: u64,
+    passes_since_change: u32,
     tidies_at_count: usize,
     has_optimizer: bool,
 }
@@ -115,7 +120,9 @@ impl Trees<'_> {
     }
 
     fn before_pass(&mut self, module: Object) {
-        if self.forest.debt < MAX_DEBT {
+        let Forest { debt, paid_since_census, price_of_all, passes_since_change, .. } = *self.forest;
+        self.forest.passes_since_change = passes_since_change.saturating_add(1);
+        if debt < MAX_DEBT && (passes_since_change < EAGER_PASSES || paid_since_census >= price_of_all) {
             self.forest.changed_roots.clear();
             let roots: Vec<_> = self.forest.roots.keys().copied().collect();
             roots.into_iter().for_each(|root| self.take_census(root));
@@ -124,15 +131,21 @@ impl Trees<'_> {
                 // Looking takes about as long as a census of so many modules.
                 self.forest.debt += 32 * COST_PER_MODULE;
             }
+            (self.forest.price_of_all, self.forest.paid_since_census) = (self.forest.debt - debt, 0);
         }
         if self.member(module).is_none() {
             self.plant(module);
+            // A loss that is made anew for each step is no news.
+            if self.forest.roots.get(&module.id()).is_some_and(|root| root.module_count > 1) {
+                self.forest.passes_since_change = 0;
+            }
         }
     }
 
     /// Something in this module's tree is new.
     pub fn note_change(&mut self, module: Object) {
         self.pay(CHANGE_PAYS);
+        self.forest.passes_since_change = 0;
         let address = self.member(module).map(|member| member.root).or_else(|| self.plant(module));
         if let Some(root) = address.and_then(|address| self.forest.roots.get_mut(&address))
             && !std::mem::replace(&mut root.has_changed, true)
@@ -151,6 +164,7 @@ impl Trees<'_> {
         if *debt >= MAX_DEBT || (is_building && !counts.next_back().is_some_and(is_paid)) {
             return changed_roots.is_empty();
         }
+        *paid_since_census = 0;
         let changed = std::mem::take(changed_roots);
         changed.iter().for_each(|&root| self.take_census(root));
         if let Some(&last) = changed.last().filter(|_| is_building)
@@ -210,7 +224,6 @@ impl Trees<'_> {
         }
         census.weights.into_values().for_each(|weight| label_gradient_of(self.lane, weight));
         self.forest.debt += COST_PER_MODULE * census.module_count;
-        self.forest.paid_since_census = 0;
         if let Some(root) = self.forest.roots.get_mut(&address) {
             root.module_count = census.module_count;
         }

@@ -13,12 +13,62 @@ use crate::raw::torch::Tensor;
 use crate::recorder::lane::{Lane, Timing};
 use memhook_format::record::{Phase, Record, Role};
 use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const STEP_RANGE: &[u8] = b"Optimizer.step#";
 /// As in `state[parameter]["history"][0]`, with one to spare.
 const MAX_NESTING: u8 = 4;
 /// An attribute other than the usual two may be a long log of something else.
 const MAX_VALUES_IN_OTHER_ATTRIBUTE: usize = 4096;
+const MAX_NEW_BLOCKS: usize = 1 << 16;
+/// The first steps are read in any case, and later ones now and then.
+const EAGER_STEPS: u64 = 4;
+const STEPS_BETWEEN_READINGS: u64 = 31;
+
+/// Whether any of autograd's nodes has added to a gradient since an optimizer last stepped.
+static HAS_ACCUMULATED: AtomicBool = AtomicBool::new(false);
+
+pub fn note_accumulation() {
+    HAS_ACCUMULATED.store(true, Relaxed);
+}
+
+/// Most optimizers change their state in place, and it need not be read after each step.
+#[derive(Default)]
+pub(super) struct Optimizing {
+    /// The live blocks that the running step has made.
+    new_blocks: hashbrown::HashSet<u64, foldhash::fast::FixedState>,
+    has_lost_count: bool,
+    step_count: u64,
+}
+
+impl Optimizing {
+    #[inline(always)]
+    pub fn note_block(&mut self, address: u64, is_allocated: bool) {
+        if !thread::state().torch.is_in_optimizer.get() {
+            return;
+        }
+        if !is_allocated {
+            self.new_blocks.remove(&address);
+        } else if self.new_blocks.len() < MAX_NEW_BLOCKS && self.new_blocks.try_reserve(1).is_ok() {
+            self.new_blocks.insert(address);
+        } else {
+            self.has_lost_count = true;
+        }
+    }
+
+    /// Whether the step that now ends may have something new to label. Without a backward pass, the
+    /// program has set the gradients itself.
+    fn may_have_news(&mut self, is_outermost: bool) -> bool {
+        let is_due = self.step_count < EAGER_STEPS || self.step_count.is_multiple_of(STEPS_BETWEEN_READINGS);
+        let has_new_blocks = !self.new_blocks.is_empty() || self.has_lost_count;
+        if !is_outermost {
+            return is_due || has_new_blocks;
+        }
+        self.new_blocks.clear();
+        (self.has_lost_count, self.step_count) = (false, self.step_count + 1);
+        !HAS_ACCUMULATED.swap(false, Relaxed) || is_due || has_new_blocks
+    }
+}
 
 pub fn open_range(name: &[u8]) {
     if !name.starts_with(STEP_RANGE) {
@@ -42,8 +92,8 @@ pub fn destroy_range(gil: &Gil) {
         let (calls, frames) = (&mut tables.calls, frames?);
         calls.catch_up(lane, frames.live());
         let frame = frames.live().next()?;
-        if calls.innermost().is_some_and(|it| it.phase == Phase::Optimizer && it.is_in(&frame.raw)) {
-            let arguments = frame.first_local(gil);
+        if let Some(call) = calls.innermost().filter(|it| it.phase == Phase::Optimizer && it.is_in(&frame.raw)) {
+            let arguments = frame.first_local(gil).filter(|_| tables.optimizing.may_have_news(call.is_logged));
             let optimizer = arguments.and_then(|arguments| arguments.elements().next());
             optimizer.inspect(|&optimizer| label_state(lane, optimizer));
             calls.end_innermost(lane);

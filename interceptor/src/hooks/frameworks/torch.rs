@@ -38,8 +38,8 @@ fn report_usage(call: Call, real: impl FnOnce() -> usize) -> usize {
         [0, 1, 2, 3].map(|index| call.argument(index) as u64);
     if let Some(mut lane) = recorder::enter(Scope::Other) {
         match change as i64 {
-            1.. => allocations::before_allocation(&mut lane, place, change),
-            _ => allocations::before_event(&mut lane),
+            1.. => allocations::before_allocation(&mut lane, place, address, change),
+            _ => allocations::before_free(&mut lane, address),
         }
         let place = place.code();
         if change as i64 > 0 {
@@ -72,7 +72,7 @@ fn allocate_on_cpu(call: Call, real: impl FnOnce() -> usize) -> usize {
     if address != 0
         && let Some(mut lane) = recorder::enter(Scope::Other)
     {
-        allocations::before_allocation(&mut lane, Place::Host, call.argument(0) as u64);
+        allocations::before_allocation(&mut lane, Place::Host, address as u64, call.argument(0) as u64);
         let (place, bytes, stack) =
             (Place::Host.code(), call.argument(0) as u64, stacks::capture(&mut lane));
         lane.write(
@@ -88,7 +88,7 @@ fn free_on_cpu(call: Call, real: impl FnOnce() -> usize) -> usize {
     if address != 0
         && let Some(mut lane) = recorder::enter(Scope::Other)
     {
-        allocations::before_event(&mut lane);
+        allocations::before_free(&mut lane, address);
         lane.write(
             Timing::Exact,
             &Record::TensorFree { layer: LAYER, place: Place::Host.code(), address },

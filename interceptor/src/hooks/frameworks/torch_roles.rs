@@ -222,6 +222,7 @@ impl Drop for Accumulated {
 fn accumulate(_: Call) {
     let state = &thread::state().torch;
     state.is_accumulating.set(state.backward.get().0 > 0);
+    optimizers::note_accumulation();
 }
 
 /// `(this)`

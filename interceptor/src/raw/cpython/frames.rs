@@ -28,7 +28,7 @@ impl RawFrame {
         self.previous == 0
     }
 
-    fn code_address(&self) -> usize {
+    pub fn code_address(&self) -> usize {
         self.code & !REFERENCE_TAGS
     }
 
@@ -37,8 +37,12 @@ impl RawFrame {
     #[inline(always)]
     pub fn code_identity(&self) -> Option<(usize, u32)> {
         let code = self.code_address();
-        (code != 0 && self.owner() < layout::OWNED_BY_INTERPRETER)
-            .then(|| (code, deaths_at(code).load(Relaxed)))
+        self.runs_code().then(|| (code, deaths_at(code).load(Relaxed)))
+    }
+
+    #[inline(always)]
+    fn runs_code(&self) -> bool {
+        self.code_address() != 0 && self.owner() < layout::OWNED_BY_INTERPRETER
     }
 
     fn instruction(&self) -> usize {
@@ -158,7 +162,7 @@ impl<'a> Frames<'a> {
     #[inline(always)]
     pub fn live(mut self) -> impl Iterator<Item = LiveFrame<'a>> + Clone {
         let all = std::iter::from_fn(move || Some(LiveFrame { raw: self.next()?, frames: self }));
-        all.filter(|frame| frame.raw.code_identity().is_some())
+        all.filter(|frame| frame.raw.runs_code())
     }
 
     /// The live frame at the address where `raw` was read.
@@ -224,7 +228,8 @@ impl<'a> LiveFrame<'a> {
 
     /// Its first local variable, which in a method is `self`.
     pub fn first_local<'g>(&self, gil: &'g Gil) -> Option<Object<'g>> {
-        let ((code, _), interpreter) = (self.raw.code_identity()?, self.frames.interpreter);
+        self.raw.runs_code().then_some(())?;
+        let (code, interpreter) = (self.raw.code_address(), self.frames.interpreter);
         // SAFETY: a thread that calls out with the GIL has whole frames, which own their code and
         // their variables.
         unsafe {
