@@ -22,6 +22,10 @@ def answers(folder):
     is_pack = folder.name in ("pack", "python")
     keys = ["size", "api", "thread", "range"] + (["line", "stack"] if is_pack else [])
     tops = {key: memhook_json("top", folder, "--by", key, "--limit", 8) for key in keys}
+    if folder.name == "roles":
+        keys = ["role", "module", "phase", "shape"]
+        tops |= {key: memhook_json("top", folder, "--by", key, "--at", "step:2") for key in keys}
+        tops["steps"] = memhook_json("steps", folder)
     return {"summary": memhook_json("summary", folder)} | tops
 
 
@@ -73,6 +77,7 @@ def write(version_folder, scratch):
         "cuda": "--host 0 -- gpu/random_calls 1 400 runtime",
         "python": "--no-host --sample-ms 0 -- /usr/bin/python3 golden_job.py",
         "tensors": "--host 0 --stacks none --sample-ms 500 -- python golden_tensors.py",
+        "roles": "--host 0 --stacks none --sample-ms 0 -- python golden_roles.py",
         "pack": f"--sample-ms 50 -- {built(PROGRAMS / 'known_blocks.c')}",
     }
     lines = [

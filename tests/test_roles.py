@@ -12,8 +12,9 @@ from harness import CACHE, PROGRAMS, Recorded, build_once, call, memhook, memhoo
 MARK_BYTES = 777_216
 OLDEST = CACHE / "torch2.5/bin/python"
 ROLES = ["weights", "gradients", "optimizer", "activations", "kv cache"]
-FORMS = """moved converted never_run made_on_device loaded tied frozen accumulated zeroed foreach fused
-    plain_python autocast checkpointed reentrant lora ddp ddp_views dynamic_cache static_cache""".split()
+FORMS = """moved converted never_run made_on_device loaded tied frozen accumulated zeroed foreach
+    fused plain_python autocast checkpointed reentrant lora ddp ddp_views dynamic_cache
+    static_cache""".split()
 SETTINGS = [(release, device) for release in ("latest", "oldest") for device in ("cuda", "cpu")]
 
 
@@ -36,7 +37,9 @@ def job(release, device, form, shared_folder, simgpu, oldest_simgpu):
     def run(folder):
         variables = preloaded(folder / "log") | {"MEMHOOK_HOST": 0, "USE_HUB_KERNELS": 0}
         variables |= gpu.env if device == "cuda" else {}
-        result = call([python, PROGRAMS / "torch_roles.py", device, *forms_on(device)], env=variables)
+        result = call(
+            [python, PROGRAMS / "torch_roles.py", device, *forms_on(device)], env=variables
+        )
         (folder / "output").write_text(json.dumps([result.stdout, result.stderr]))
 
     folder = build_once(shared_folder / f"roles-{release}-{device}", run)

@@ -2,19 +2,20 @@
 
 use memhook_engine::log::{LogIndex, LogWriter, Storage};
 use memhook_engine::query::{
-    self, Filters, RowOptions, Selection, SummaryInProgress, SummaryOptions,
+    self, Filters, Key, RowOptions, Selection, SummaryInProgress, SummaryOptions,
 };
 use memhook_engine::run::Run;
 use memhook_format::header::Ending;
 use memhook_format::note::{Note, ProcessInfo};
-use memhook_format::record::{Layer, Place, Record};
+use memhook_format::record::{Layer, Phase, Place, Record, Role};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 const ALL_ROWS: Option<RowOptions> = Some(RowOptions { limit: 0, has_source_text: false });
-const EVERYTHING: SummaryOptions = SummaryOptions { lines: ALL_ROWS, leaks: ALL_ROWS };
+const EVERYTHING: SummaryOptions =
+    SummaryOptions { lines: ALL_ROWS, leaks: ALL_ROWS, leak_key: Key::Line, has_tensors: true };
 const STEP_COUNT: u64 = 30_000;
 
 /// Every run that a release has left: folders of logs and samples, and packs.
@@ -30,7 +31,7 @@ fn golden_runs() -> Vec<std::path::PathBuf> {
 }
 
 /// A server that runs new code at each step, so that its tables must be compacted on the way. One
-/// line leaks, and a tensor lives for a hundred steps.
+/// line leaks, and a tensor lives for a hundred steps and is labelled after fifty.
 fn server(pid: u32) -> LogIndex {
     let info = ProcessInfo { pid, start_monotonic_ns: pid.into(), ..ProcessInfo::default() };
     let mut log =
@@ -38,6 +39,7 @@ fn server(pid: u32) -> LogIndex {
     let mut write = |record: Record<&[u8]>| log.record(0, &record).unwrap();
     write(Record::NativeFrame { dropped: 0, address: 0x1000, is_innermost: 1 });
     write(Record::PythonCode { file: b"/app/serve.py", function: b"handle" });
+    write(Record::ModuleName { module: 1, parent: 0, name: b"Model" });
     let (layer, place) = (Layer::Torch as u64, Place::Gpu(0).code());
     for step in 0..STEP_COUNT {
         let file = format!("/app/generated{step}.py");
@@ -48,8 +50,19 @@ fn server(pid: u32) -> LogIndex {
         write(Record::PythonFrame { dropped: 1, code: step + 2, line: 1, is_entry: 1 });
         let bytes = if step == STEP_COUNT / 3 { 1 << 30 } else { 1000 + step % 7 };
         write(Record::HeapAlloc { address: 16, bytes, api: 0, stack: 1 });
+        write(Record::PhaseBegin { phase: Phase::Forward as u64, key: 0 });
+        write(Record::NextTensor {
+            phase: Phase::Forward as u64,
+            module: 0,
+            shape_slot: 0,
+            role: 0,
+        });
         write(Record::TensorAlloc { layer, place, address: step, bytes, stack: 1 });
         write(Record::HeapFree { address: 16 });
+        if let Some(address) = step.checked_sub(50) {
+            write(Record::TensorRole { address, role: Role::Weights as u64, module: 1, owner: 0 });
+        }
+        write(Record::PhaseEnd {});
         if let Some(address) = step.checked_sub(100) {
             write(Record::TensorFree { layer, place, address });
         }
@@ -110,6 +123,9 @@ fn compacted_tables_still_name_the_peak_and_the_leak() {
         ("/app/generated10000.py:1", 1 << 30)
     );
     assert_eq!(tensors.len(), 101);
+    let labelled = summary.tensors.unwrap();
+    assert_eq!(labelled.roles, [(Role::Weights, labelled.total_bytes)]);
+    assert_eq!((&labelled.modules[0].name[..], labelled.step_count), ("Model", STEP_COUNT));
     let leaks: Vec<_> =
         summary.leaks.iter().map(|it| (&it.row.label.name[..], it.row.bytes)).collect();
     assert_eq!(leaks, [("/app/serve.py:7", 100 * STEP_COUNT)]);

@@ -20,7 +20,7 @@ fn number() -> impl Strategy<Value = u64> {
 }
 
 fn records() -> impl Strategy<Value = Vec<Stamped>> {
-    let record = (0..13, [number(), number(), number()], vec(any::<u8>(), 0..40)).prop_map(
+    let record = (0..15, [number(), number(), number()], vec(any::<u8>(), 0..40)).prop_map(
         |(kind, [a, b, c], text)| match kind {
             0 => Record::HeapFree { address: a },
             1 => Record::HeapFree { address: a << 3 },
@@ -39,6 +39,8 @@ fn records() -> impl Strategy<Value = Vec<Stamped>> {
                 allocated_bytes: a,
                 reserved_bytes: b,
             },
+            12 => Record::NextTensor { phase: c % 10, module: a, shape_slot: b, role: b % 10 },
+            13 => Record::TensorRole { address: a, role: c % 10, module: b, owner: c },
             _ => Record::Unmap { address: a, bytes: b },
         },
     );

@@ -84,9 +84,13 @@ class Witness:
         self.begin_step()
 
 
-def train(witness, model, optimizer=None, passes=1, set_to_none=True, around=contextlib.nullcontext):
+def train(
+    witness, model, optimizer=None, passes=1, set_to_none=True, around=contextlib.nullcontext
+):
     """The second step runs under hooks that see what autograd saves. The third saves the same."""
-    optimizer = optimizer or torch.optim.AdamW([it for it in model.parameters() if it.requires_grad])
+    optimizer = optimizer or torch.optim.AdamW(
+        [it for it in model.parameters() if it.requires_grad]
+    )
     tokens = torch.zeros(2, 24, dtype=torch.long, device=DEVICE)
     model.train()
     witness.begin_step()
@@ -209,8 +213,12 @@ def lora(witness):
 
 
 def ddp(witness, has_views=False):
-    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
-    model = torch.nn.parallel.DistributedDataParallel(llama().to(DEVICE), gradient_as_bucket_view=has_views)
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    model = torch.nn.parallel.DistributedDataParallel(
+        llama().to(DEVICE), gradient_as_bucket_view=has_views
+    )
     train(witness, model, set_to_none=not has_views)
 
 
@@ -227,7 +235,9 @@ def decode(witness, model, cache):
         positions = torch.arange(start, start := start + tokens.shape[1], device=DEVICE)
         logits = model(tokens, past_key_values=cache, cache_position=positions).logits
         witness.end_step()
-        witness.mark(model, cache=[it for layer in cache.layers for it in (layer.keys, layer.values)])
+        witness.mark(
+            model, cache=[it for layer in cache.layers for it in (layer.keys, layer.values)]
+        )
         tokens = logits[:, -1:].argmax(-1)
         del logits
 
@@ -244,7 +254,10 @@ def static_cache(witness):
 
 def generated(witness):
     model = llama().eval()
-    tokens, lengths = torch.ones(2, 9, dtype=torch.long), {"min_new_tokens": STEPS, "max_new_tokens": STEPS}
+    tokens, lengths = (
+        torch.ones(2, 9, dtype=torch.long),
+        {"min_new_tokens": STEPS, "max_new_tokens": STEPS},
+    )
     cache = model.generate(tokens, return_dict_in_generate=True, **lengths).past_key_values
     witness.mark(model, cache=[it for layer in cache.layers for it in (layer.keys, layer.values)])
 

@@ -45,7 +45,9 @@ impl Observer for TensorsAtFailure {
         });
         let (id, origin, bytes) = ((process, change.key), change.origin, change.delta_bytes as u64);
         match change.kind {
-            Kind::Allocate => tensors.allocate(id, Block { origin, bytes, born_epoch: *failure_count }),
+            Kind::Allocate => {
+                tensors.allocate(id, Block { origin, bytes, born_epoch: *failure_count })
+            }
             Kind::Free => tensors.free(id, Some(origin), *failure_count),
             _ => {}
         }
@@ -61,7 +63,9 @@ impl Observer for TensorsAtFailure {
                     device.failure_count += 1;
                     device.last_failure = Some(change.key);
                 }
-                Event::End if device.last_failure.is_none() => device.tensors = HeldBlocks::default(),
+                Event::End if device.last_failure.is_none() => {
+                    device.tensors = HeldBlocks::default()
+                }
                 _ => {}
             }
         }

@@ -52,7 +52,8 @@ impl InProcess {
     fn count_work(&mut self, origin: NamedOrigin, time_ns: u64) {
         if origin.is_own_code {
             self.now.work += 1;
-            self.now.switches += u64::from(std::mem::replace(&mut self.last_line, origin.line) != origin.line);
+            self.now.switches +=
+                u64::from(std::mem::replace(&mut self.last_line, origin.line) != origin.line);
             self.work_end_ns = None;
         } else if self.now.work > 0 {
             self.work_end_ns.get_or_insert(time_ns);
@@ -73,7 +74,9 @@ impl InProcess {
         self.tensors.insert(serial, (id, bytes));
         match &mut self.to_read {
             Some(to_read) => _ = to_read.insert(id),
-            None if old.is_none() => series.read(Reading { bytes: (series.live[0] - bytes) as u64, ..self.now }),
+            None if old.is_none() => {
+                series.read(Reading { bytes: (series.live[0] - bytes) as u64, ..self.now })
+            }
             None => {}
         }
     }
@@ -145,8 +148,11 @@ impl Observer for GrowthObserver<'_> {
         for id in state.origins.len() as u32..origins.origins.values().len() as u32 {
             let (origin, line) =
                 (origins.origins.get(id), state.labels.id(namer.label(of, id, Key::Line)));
-            let label =
-                if self.key == Key::Line { line } else { state.labels.id(namer.label(of, id, self.key)) };
+            let label = if self.key == Key::Line {
+                line
+            } else {
+                state.labels.id(namer.label(of, id, self.key))
+            };
             state.origins.push(NamedOrigin {
                 series: state.series_ids.id((label, origin.account)),
                 line,
@@ -214,7 +220,9 @@ impl Observer for GrowthObserver<'_> {
             Event::Relabel if has_tensors => {
                 state.move_tensor(change.key, Some(change.origin), None, change.time_ns)
             }
-            Event::PhaseBegin(Phase::Forward) if has_tensors => state.read_before_pass(change.time_ns),
+            Event::PhaseBegin(Phase::Forward) if has_tensors => {
+                state.read_before_pass(change.time_ns)
+            }
             _ => {}
         }
     }

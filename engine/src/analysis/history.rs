@@ -122,7 +122,7 @@ impl Observer for History {
                 let closed = open.remove(&change.key);
                 closed.into_iter().for_each(|closed| self.close_range(process, closed, time_ns));
             }
-            Event::Relabel | Event::PhaseBegin(_) | Event::PhaseEnd(_) | Event::OptimizerMade => {}
+            Event::Relabel | Event::PhaseBegin(_) | Event::PhaseEnd(_) | Event::Training => {}
             Event::End => {
                 let unclosed = std::mem::take(open).into_values();
                 unclosed.for_each(|closed| self.close_range(process, closed, time_ns));

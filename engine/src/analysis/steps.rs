@@ -9,9 +9,10 @@ use crate::replay::{Burst, Change, Event, Kind, Observer, Step};
 use memhook_common::grown;
 use memhook_format::record::Phase;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
-/// More than this many in one step are taken for the same ones again.
-const MAX_OPTIMIZERS: usize = 64;
+/// In one step. A program may have one for each parameter.
+const MAX_OPTIMIZERS: usize = 1 << 16;
 const NO_ACCOUNT: usize = usize::MAX;
 
 /// One account in one step.
@@ -74,7 +75,7 @@ struct InProcess {
     by_optimizer: Counter,
     has_optimizer: bool,
     /// Those that have stepped since the last pass.
-    optimizer_keys: Vec<u64>,
+    optimizer_keys: BTreeSet<u64>,
     has_ended: bool,
 }
 
@@ -125,7 +126,12 @@ impl Counter {
         for rows in &mut self.rows {
             let (Some(begun), Some(row)) = (rows.pop(), rows.last_mut()) else { continue };
             let highest = if begun.peak_bytes > row.peak_bytes { begun } else { *row };
-            *row = StepRow { number: row.number, start_ns: row.start_ns, end_bytes: begun.end_bytes, ..highest };
+            *row = StepRow {
+                number: row.number,
+                start_ns: row.start_ns,
+                end_bytes: begun.end_bytes,
+                ..highest
+            };
         }
     }
 
@@ -141,7 +147,9 @@ impl Counter {
     }
 
     fn apply(&mut self, position: usize, level: &Level, time_ns: u64, phase: Phase) {
-        let Some(row) = self.rows.get_mut(position).and_then(|rows| rows.last_mut()) else { return };
+        let Some(row) = self.rows.get_mut(position).and_then(|rows| rows.last_mut()) else {
+            return;
+        };
         row.end_bytes = level.total_bytes;
         if level.total_bytes > row.peak_bytes {
             (row.peak_bytes, row.peak_time_ns) = (level.total_bytes, time_ns);
@@ -157,7 +165,8 @@ impl Counter {
 impl InProcess {
     /// Its first level is of no account. That one's rows give the others their times.
     fn new(keeps_rows: bool) -> Self {
-        let counter = || Counter { rows: vec![Vec::new(); keeps_rows.into()], ..Counter::default() };
+        let counter =
+            || Counter { rows: vec![Vec::new(); keeps_rows.into()], ..Counter::default() };
         let levels = vec![Level { account: NO_ACCOUNT, ..Level::default() }];
         Self { levels, by_forward: counter(), by_optimizer: counter(), ..Self::default() }
     }
@@ -185,17 +194,17 @@ impl InProcess {
         if by_forward.number == 0 && phase == Phase::Forward {
             by_forward.begin_next(levels, time_ns);
         }
-        let is_in_a_row = phase == Phase::Optimizer
-            && (1..MAX_OPTIMIZERS).contains(&optimizer_keys.len())
-            && !optimizer_keys.contains(&key);
-        if is_in_a_row && !by_optimizer.has_work {
-            by_optimizer.take_back();
-        } else {
-            optimizer_keys.clear();
-        }
         if phase == Phase::Optimizer {
-            optimizer_keys.push(key);
+            let has_stepped_too = optimizer_keys.contains(&key);
+            if !by_optimizer.has_work && !optimizer_keys.is_empty() && !has_stepped_too {
+                by_optimizer.take_back();
+            } else if !by_optimizer.has_work || optimizer_keys.len() == MAX_OPTIMIZERS {
+                optimizer_keys.clear();
+            }
+            optimizer_keys.insert(key);
             self.note_optimizer();
+        } else if !self.open.contains(&Phase::Optimizer) {
+            optimizer_keys.clear();
         }
         (self.by_forward.has_work, self.by_optimizer.has_work) = (true, true);
         self.open.push(phase);
@@ -205,14 +214,13 @@ impl InProcess {
         if let Some(position) = self.open.iter().rposition(|&open| open == phase) {
             self.open.remove(position);
         }
-        // An optimizer may step inside the backward pass, once for each parameter.
-        let is_last = !self.open.contains(&Phase::Backward) && !self.optimizer_keys.is_empty();
-        match phase {
-            Phase::Forward => self.by_forward.begin_next(&self.levels, time_ns),
-            Phase::Optimizer | Phase::Backward if is_last && self.by_optimizer.has_work => {
-                self.by_optimizer.begin_next(&self.levels, time_ns)
-            }
-            _ => {}
+        // A closure runs its passes inside the optimizer's step. And an optimizer may step inside the
+        // backward pass, once for each parameter.
+        let is_outermost = self.open.iter().all(|&open| open == Phase::Forward);
+        if phase == Phase::Forward {
+            self.by_forward.begin_next(&self.levels, time_ns);
+        } else if is_outermost && !self.optimizer_keys.is_empty() && self.by_optimizer.has_work {
+            self.by_optimizer.begin_next(&self.levels, time_ns);
         }
     }
 
@@ -236,7 +244,10 @@ impl Steps {
     pub fn rows(&self, process: usize, account: usize) -> Option<(LocalAccount, &[StepRow])> {
         let (state, position) = self.level(process, account)?;
         let counter = state.counter();
-        Some((state.levels[position].local, counter.rows.get(position)?.get(..counter.count() as usize)?))
+        Some((
+            state.levels[position].local,
+            counter.rows.get(position)?.get(..counter.count() as usize)?,
+        ))
     }
 
     /// Rows with only the steps' times.
@@ -282,7 +293,8 @@ impl Steps {
             counters.filter(|it| !it.rows.is_empty()).for_each(Counter::add_account);
             state.levels.len() - 1
         });
-        let (now @ Position([_, number], phase), level) = (state.position(), &mut state.levels[position]);
+        let (now @ Position([_, number], phase), level) =
+            (state.position(), &mut state.levels[position]);
         level.total_bytes = level.total_bytes.wrapping_add_signed(change.delta_bytes);
         level.change_count += 1;
         if (number, phase) == (1, Phase::Optimizer) {
@@ -313,15 +325,21 @@ impl Observer for Steps {
         }
     }
 
-    fn event(&mut self, process: usize, event: Event, &Change { time_ns, key, account, .. }: &Change) {
+    fn event(
+        &mut self,
+        process: usize,
+        event: Event,
+        &Change { time_ns, key, account, .. }: &Change,
+    ) {
         let state = self.process(process);
         match event {
             Event::PhaseBegin(phase) => state.begin_phase(phase, key, time_ns),
             Event::PhaseEnd(phase) => state.end_phase(phase, time_ns),
-            Event::OptimizerMade => state.note_optimizer(),
+            Event::Training => state.note_optimizer(),
             Event::Failure => {
                 let (failure, place) = (Some((key, state.position())), account.place());
-                let on_device = state.levels.iter_mut().filter(|level| level.local.place() == place);
+                let on_device =
+                    state.levels.iter_mut().filter(|level| level.local.place() == place);
                 on_device.for_each(|level| level.last_failure = failure);
             }
             Event::End => {

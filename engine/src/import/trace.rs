@@ -26,8 +26,12 @@ impl Definition {
     }
 }
 
-/// A record under its time in microseconds since 1970.
-pub type Event = (u64, Record<&'static [u8]>);
+pub struct Event {
+    pub unix_us: u64,
+    pub record: Record<&'static [u8]>,
+    /// Where a free came from, which its record has no room for.
+    pub free_stack: u64,
+}
 
 pub struct Trace {
     kind: &'static str,
@@ -51,7 +55,11 @@ impl Trace {
 
     /// Events of equal time keep their order.
     pub fn event(&mut self, unix_us: u64, record: Record<&'static [u8]>) {
-        self.events.push((unix_us, record));
+        self.free(unix_us, record, 0);
+    }
+
+    pub fn free(&mut self, unix_us: u64, record: Record<&'static [u8]>, free_stack: u64) {
+        self.events.push(Event { unix_us, record, free_stack });
     }
 
     /// Makes the trace span this moment, though nothing was allocated then.
@@ -103,13 +111,13 @@ impl Trace {
 
     /// In order of time.
     pub fn take_events(&mut self) -> Vec<Event> {
-        self.events.sort_by_key(|event| event.0);
+        self.events.sort_by_key(|event| event.unix_us);
         std::mem::take(&mut self.events)
     }
 
     pub fn into_log(mut self, file_name: &str) -> io::Result<Vec<u8>> {
         let events = self.take_events();
-        let start_us = events.first().map_or(0, |first| first.0);
+        let start_us = events.first().map_or(0, |first| first.unix_us);
         let info = ProcessInfo {
             host: self.host,
             command: vec![file_name.into()],
@@ -121,7 +129,7 @@ impl Trace {
         self.notes.iter().try_for_each(|note| log.note(note))?;
         self.definitions.iter().try_for_each(|definition| log.record(0, &definition.record()))?;
         let mut now_us = start_us;
-        for (unix_us, record) in &events {
+        for Event { unix_us, record, .. } in &events {
             if std::mem::replace(&mut now_us, *unix_us) != *unix_us {
                 let elapsed_ns = (unix_us - start_us).saturating_mul(1000);
                 log.record(0, &Record::Time { elapsed_ns })?;

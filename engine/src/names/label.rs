@@ -21,7 +21,9 @@ pub enum Key {
     Size,
     Role,
     /// Names are cut to so many parts, of which the root's class is the first. 0 leaves them whole.
-    Module { depth: usize },
+    Module {
+        depth: usize,
+    },
     Phase,
     Shape,
 }

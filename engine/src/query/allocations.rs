@@ -55,8 +55,16 @@ pub struct Allocations<'a> {
 }
 
 pub fn allocations<'a>(selection: &Selection<'a>) -> Result<Allocations<'a>> {
-    let pass = selection
-        .pass(Detail { threads: true, ranges: true, traits: true, shapes: true, ..Detail::of(Stacks::Whole) }, || ())?;
+    let pass = selection.pass(
+        Detail {
+            threads: true,
+            ranges: true,
+            traits: true,
+            shapes: true,
+            ..Detail::of(Stacks::Whole)
+        },
+        || (),
+    )?;
     pass.default_account()?;
     let (mut texts, mut names, mut namer) = (Interner::default(), Vec::new(), selection.namer());
     let is_chosen = pass.is_chosen();
@@ -105,7 +113,8 @@ fn name_all(
             api,
             range,
             thread,
-            of_tensor: tensor_labels(namer, of, id).map_or([0; 4], |labels| labels.map(|it| texts.id(it))),
+            of_tensor: tensor_labels(namer, of, id)
+                .map_or([0; 4], |labels| labels.map(|it| texts.id(it))),
         }
     };
     (0..of.origins.origins.values().len() as u32).map(name).collect()
@@ -121,8 +130,15 @@ impl Allocations<'_> {
         let (is_chosen, live) = (self.pass.is_chosen(), Vec::new());
         let accounts = &self.pass.replayed.accounts.list;
         let of_tensors = (0..accounts.len()).filter(|&id| accounts[id].is_framework()).collect();
-        let mut pairing =
-            Pairing { is_chosen, of_tensors, live, order: 0, is_in_window: false, sink, status: Ok(()) };
+        let mut pairing = Pairing {
+            is_chosen,
+            of_tensors,
+            live,
+            order: 0,
+            is_in_window: false,
+            sink,
+            status: Ok(()),
+        };
         self.pass.again(&mut pairing);
         pairing.status
     }

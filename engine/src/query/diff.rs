@@ -53,7 +53,13 @@ pub fn diff<'a>(
     limit: usize,
 ) -> Result<Diff> {
     let take = |selection: &Selection<'a>, at| {
-        Snapshot::take(selection, at, key.detail().compacting(), Wanted::for_key(key).with_all_chosen(), || ())
+        Snapshot::take(
+            selection,
+            at,
+            key.detail().compacting(),
+            Wanted::for_key(key).with_all_chosen(),
+            || (),
+        )
     };
     // An account that only the second run has is all growth.
     let unfiltered = match before.1 {

@@ -42,18 +42,18 @@ pub use selection::{Filters, OnProgress, Selection};
 pub use snapshot::{AccountAt, At, When};
 pub use stacks::{StackProfile, StackSample, stack_profile};
 pub use steps::{JobSteps, steps};
-pub use summary::{ModuleRow, TensorSummary,
-    AccountSummary, FailureSummary, Featured, GpuSummary, KilledForMemory, OUTLIER_PERCENT,
-    ProcessSummary, Ranks, Spread, Summary, SummaryInProgress, SummaryOptions, Unseen, Verdict,
-    leaks, summary,
+pub use summary::{
+    AccountSummary, FailureSummary, Featured, GpuSummary, KilledForMemory, ModuleRow,
+    OUTLIER_PERCENT, ProcessSummary, Ranks, Spread, Summary, SummaryInProgress, SummaryOptions,
+    TensorSummary, Unseen, Verdict, leaks, summary,
 };
 pub use timeline::{Timeline, TimelineRow, timeline};
 pub use top::{Top, top};
 pub use trace::{Share, Trace, TraceAccount, TraceEvent, trace};
 
-pub use crate::analysis::{InStep, StepRow,
-    Axis, Cause, Curve, Delta, Figures, GpuReading, HostReading, MappedFiles, OutOfMemory, Point,
-    RangeFigures, Sampled, SampledGpu, SampledHost, Split,
+pub use crate::analysis::{
+    Axis, Cause, Curve, Delta, Figures, GpuReading, HostReading, InStep, MappedFiles, OutOfMemory,
+    Point, RangeFigures, Sampled, SampledGpu, SampledHost, Split, StepRow,
 };
 pub use crate::names::{Frame, Key, Label};
 pub use crate::ownership::OwnCode;

@@ -26,20 +26,22 @@ pub fn overview<'a>(
     at: At,
     min_bytes: Option<u64>,
 ) -> Result<Overview<'a>> {
-    let detail = Detail { stacks: key.detail().stacks.max(Stacks::Lines), traits: true, ..key.detail() };
+    let detail =
+        Detail { stacks: key.detail().stacks.max(Stacks::Lines), traits: true, ..key.detail() };
     let sampled = &selection.sampled();
     let new = || (new_measures(selection.run, sampled), range_stats_for(key));
-    let snapshot = match Snapshot::take(selection, at, detail, Wanted::for_key(key).with_all_chosen(), new) {
-        Ok(snapshot) => snapshot,
-        Err(error) => {
-            let summary = summary(selection, SummaryOptions::default())?;
-            return summary
-                .accounts
-                .is_empty()
-                .then_some(Overview { summary, details: None })
-                .ok_or(error);
-        }
-    };
+    let snapshot =
+        match Snapshot::take(selection, at, detail, Wanted::for_key(key).with_all_chosen(), new) {
+            Ok(snapshot) => snapshot,
+            Err(error) => {
+                let summary = summary(selection, SummaryOptions::default())?;
+                return summary
+                    .accounts
+                    .is_empty()
+                    .then_some(Overview { summary, details: None })
+                    .ok_or(error);
+            }
+        };
     let (replayed, (_, (measures, ranges))) = (&snapshot.pass.replayed, &snapshot.pass.observer);
     let mut namer = selection.namer();
     let summary = Measured { selection, replayed, measures, sampled, growth: None }

@@ -12,7 +12,11 @@ use std::collections::BTreeMap;
 pub const TENSOR_KEYS: [Key; 4] = [Key::Role, Key::Module { depth: 0 }, Key::Phase, Key::Shape];
 
 /// The labels of an origin under those keys, if it is a tensor's.
-pub(super) fn tensor_labels(namer: &mut Namer, of: ProcessOrigins, origin: u32) -> Option<[String; 4]> {
+pub(super) fn tensor_labels(
+    namer: &mut Namer,
+    of: ProcessOrigins,
+    origin: u32,
+) -> Option<[String; 4]> {
     let is_tensor = of.origins.origins.get(origin).account.is_framework();
     is_tensor.then(|| TENSOR_KEYS.map(|key| namer.label(of, origin, key).name))
 }

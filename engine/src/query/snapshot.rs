@@ -135,7 +135,8 @@ impl<'a, O: Observer> Snapshot<'a, O> {
         check_reached(selection.run, &pass.replayed, time_ns.unwrap_or(0))?;
         let list = &pass.replayed.accounts.list;
         let found = list.iter().position(|known| Some(known) == account.as_ref());
-        let default = || if is_of_tensors { pass.account_of_tensors() } else { pass.default_account() };
+        let default =
+            || if is_of_tensors { pass.account_of_tensors() } else { pass.default_account() };
         let id = found.map_or_else(default, Ok)?;
         let at = AccountAt {
             account: list[id].clone(),
@@ -173,7 +174,8 @@ fn find_out_of_memory(selection: &Selection, is_of_tensors: bool) -> Result<Foun
         let others = accounts::candidates(run, &replayed.accounts.list, &totals, &on_same_device);
         let choose = if is_of_tensors { accounts::of_tensors } else { accounts::default };
         let other = choose(&others).map(|other| other.account.clone());
-        let is_wanted = |it: &Account| filter.matches(run, it) && (it.is_framework() || !is_of_tensors);
+        let is_wanted =
+            |it: &Account| filter.matches(run, it) && (it.is_framework() || !is_of_tensors);
         Found {
             moment: Moment::Failure { process, number: failure.number },
             when: When::Failure { is_after_loss: failure.is_after_loss },

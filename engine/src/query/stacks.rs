@@ -44,7 +44,8 @@ struct Allocated {
 impl Allocated {
     #[inline(always)]
     fn count(&mut self, process: usize, origin: u32, block_bytes: u64) {
-        let [blocks, bytes] = grown(grown(&mut self.sums, process, Vec::new), origin as usize, || [0; 2]);
+        let [blocks, bytes] =
+            grown(grown(&mut self.sums, process, Vec::new), origin as usize, || [0; 2]);
         (*blocks, *bytes) = (*blocks + 1, bytes.saturating_add(block_bytes));
     }
 }
@@ -56,7 +57,9 @@ impl Observer for Allocated {
         match (change.kind, change.account.is_framework()) {
             (Kind::Allocate, false) => self.count(process, change.origin, bytes),
             (Kind::Allocate, true) => _ = self.tensors.insert(id, (change.origin, bytes)),
-            (Kind::Free, true) if self.tensors.remove(&id).is_some() => self.count(process, change.origin, bytes),
+            (Kind::Free, true) if self.tensors.remove(&id).is_some() => {
+                self.count(process, change.origin, bytes)
+            }
             _ => {}
         }
     }

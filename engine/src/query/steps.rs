@@ -58,7 +58,11 @@ impl JobSteps {
         let row = *self.rows.iter().find(|row| row.number == number).with_context(|| {
             let advice = match self.rows.first().zip(self.rows.last()) {
                 Some((first, last)) => {
-                    format!("choose from {} to {}", units::count(first.number), units::count(last.number))
+                    format!(
+                        "choose from {} to {}",
+                        units::count(first.number),
+                        units::count(last.number)
+                    )
                 }
                 None => "it has no forward call and no optimizer step".into(),
             };

@@ -103,11 +103,17 @@ pub enum TraceEvent<'a> {
 type Sink<'a> = &'a mut dyn FnMut(u64, TraceEvent) -> io::Result<()>;
 
 pub fn trace<'a>(selection: &Selection<'a>) -> Result<Trace<'a>> {
-    let detail = Detail { range_events: true, traits: true, shapes: true, ..Detail::of(Stacks::Lines) };
+    let detail =
+        Detail { range_events: true, traits: true, shapes: true, ..Detail::of(Stacks::Lines) };
     let (pass, steps) = selection.pass(detail, Steps::with_rows)?.split();
     let steps_of = |process| {
         let shown = steps.spans(process).iter().filter(|it| it.end_ns >= selection.request.from_ns);
-        (process, shown.map(|it| [it.number, it.start_ns.max(selection.request.from_ns), it.end_ns]).collect())
+        (
+            process,
+            shown
+                .map(|it| [it.number, it.start_ns.max(selection.request.from_ns), it.end_ns])
+                .collect(),
+        )
     };
     let steps = selection.processes().iter().copied().map(steps_of).collect();
     pass.default_account()?;
@@ -225,7 +231,12 @@ impl Tracer<'_> {
         self.give(change.time_ns, TraceEvent::SliceEnds { process, account, key: change.key });
     }
 
-    fn end_tensor(&mut self, time_ns: u64, (process, key): (usize, u64), (account, origin): (usize, u32)) {
+    fn end_tensor(
+        &mut self,
+        time_ns: u64,
+        (process, key): (usize, u64),
+        (account, origin): (usize, u32),
+    ) {
         if let Some(labels) = tensor_labels(self.namer, self.pass.of(process), origin) {
             self.give(time_ns, TraceEvent::TensorEnds { process, account, key, labels });
         }
@@ -275,8 +286,14 @@ impl Observer for Tracer<'_> {
                 self.begin_slice(process, Some(account), *change)
             }
             Kind::Free => {
-                if change.account.is_framework() && self.tensors.remove(&(process, change.key)).is_some() {
-                    self.end_tensor(change.time_ns, (process, change.key), (account, change.origin));
+                if change.account.is_framework()
+                    && self.tensors.remove(&(process, change.key)).is_some()
+                {
+                    self.end_tensor(
+                        change.time_ns,
+                        (process, change.key),
+                        (account, change.origin),
+                    );
                 }
                 self.end_slice(process, Some(account), change)
             }
@@ -289,12 +306,16 @@ impl Observer for Tracer<'_> {
             Event::RangeOpen => self.begin_slice(process, None, *change),
             Event::RangeClose => self.end_slice(process, None, change),
             Event::Failure if self.is_in_window => self.add_failure(process, change),
-            Event::Failure | Event::OptimizerMade => {}
+            Event::Failure | Event::Training => {}
             Event::Relabel => {
                 self.tensors.entry((process, change.key)).and_modify(|it| it.1 = change.origin);
             }
-            Event::PhaseBegin(phase) => self.give(change.time_ns, TraceEvent::PhaseBegins { process, phase }),
-            Event::PhaseEnd(phase) => self.give(change.time_ns, TraceEvent::PhaseEnds { process, phase }),
+            Event::PhaseBegin(phase) => {
+                self.give(change.time_ns, TraceEvent::PhaseBegins { process, phase })
+            }
+            Event::PhaseEnd(phase) => {
+                self.give(change.time_ns, TraceEvent::PhaseEnds { process, phase })
+            }
             Event::End => {
                 let left = self.tensors.extract_if((process, 0)..=(process, u64::MAX), |_, _| true);
                 for (id, tensor) in left.collect::<Vec<_>>() {

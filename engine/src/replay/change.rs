@@ -52,7 +52,8 @@ pub enum Event {
     /// `key` tells optimizers apart.
     PhaseBegin(Phase),
     PhaseEnd(Phase),
-    OptimizerMade,
+    /// Its steps will be an optimizer's, though none may have been taken yet.
+    Training,
     /// The process ends. Only its `Abandon` changes follow.
     End,
 }

@@ -39,6 +39,8 @@ pub struct Phases {
     /// The stretch between phases. Each beginning and end starts another.
     between: u64,
     has_begun: bool,
+    has_optimizer: bool,
+    has_saved: bool,
     /// The log says something of its tensors.
     pub has_traits: bool,
 }
@@ -57,6 +59,17 @@ impl Phases {
         self.between += 1;
         if let Some(position) = self.open.iter().rposition(|open| open.lane == lane) {
             books.event(Event::PhaseEnd(self.open.remove(position).phase), 0, 0);
+        }
+    }
+
+    /// A script that only evaluates may make an optimizer too, so that counts once autograd has saved
+    /// something.
+    pub fn note_training(&mut self, books: &mut Books, has_optimizer: bool, has_saved: bool) {
+        let was_training = self.has_optimizer && self.has_saved;
+        self.has_optimizer |= has_optimizer;
+        self.has_saved |= has_saved;
+        if self.has_optimizer && self.has_saved && !was_training {
+            books.event(Event::Training, 0, 0);
         }
     }
 
@@ -79,7 +92,12 @@ impl Phases {
     }
 
     /// A code from a later release is taken for unknown. `shape` holds the slot until `take_next`.
-    pub fn announce(&mut self, origins: &Origins, lane: usize, [phase, module, slot, role]: [u64; 4]) {
+    pub fn announce(
+        &mut self,
+        origins: &Origins,
+        lane: usize,
+        [phase, module, slot, role]: [u64; 4],
+    ) {
         self.has_traits = true;
         self.lane(lane).next = Some(Traits {
             role: Role::from_code(role).unwrap_or(Role::Other),

@@ -1,7 +1,6 @@
 //! All that one process's records have built up so far, and what each further record does to it.
 
 use super::books::{Books, Charge};
-use super::change::Event;
 use super::compaction::{self, Compaction};
 use super::cuda::{Allocation, Cuda, GraphNode};
 use super::failures::Failures;
@@ -123,7 +122,13 @@ impl State {
             }
             Record::TensorRole { address, role, module, owner } => {
                 let Self { tensors, books, origins, phases, detail, .. } = self;
-                if let Some(role) = Role::from_code(role).filter(|_| detail.traits) {
+                let role = Role::from_code(role);
+                phases.note_training(
+                    books,
+                    false,
+                    matches!(role, Some(Role::Activations | Role::Offered)),
+                );
+                if let Some(role) = role.filter(|_| detail.traits) {
                     tensors.label(books, origins, phases, role, [address, module, owner]);
                 }
             }
@@ -334,11 +339,14 @@ impl State {
             Record::Shape { slot, name } if detail.shapes => {
                 phases.define_shape(lane_number, slot, text::from_bytes(&name))?
             }
-            Record::PhaseBegin { phase, key } => {
-                phases.begin(books, lane_number, Phase::from_code(phase).unwrap_or(Phase::Other), key)
-            }
+            Record::PhaseBegin { phase, key } => phases.begin(
+                books,
+                lane_number,
+                Phase::from_code(phase).unwrap_or(Phase::Other),
+                key,
+            ),
             Record::PhaseEnd {} => phases.end(books, lane_number),
-            Record::OptimizerMade {} => books.event(Event::OptimizerMade, 0, 0),
+            Record::OptimizerMade {} => phases.note_training(books, true, false),
 
             Record::Module { start, end, bias, build_id, path } if has_stacks => {
                 let binary = Binary { path, build_id };

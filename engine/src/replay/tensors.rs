@@ -75,8 +75,11 @@ impl Tensors {
         match self.live.remove(&(named, address)) {
             Some(Tensor { serial, mut charge, role, stretch }) => {
                 let may_be_temporary = matches!(role, Role::Other | Role::Offered);
-                if let Some(origins) = origins.filter(|_| may_be_temporary && phases.is_running(stretch)) {
-                    let traits = Traits { role: Role::Temporary, ..origins.traits_of(charge.origin) };
+                if let Some(origins) =
+                    origins.filter(|_| may_be_temporary && phases.is_running(stretch))
+                {
+                    let traits =
+                        Traits { role: Role::Temporary, ..origins.traits_of(charge.origin) };
                     charge.origin = origins.with_traits(charge.origin, traits);
                 }
                 books.release(Kind::Free, serial, charge)
@@ -94,7 +97,9 @@ impl Tensors {
     /// `None` unless there are weights at this address.
     fn module_of_weights(&self, origins: &Origins, address: u64) -> Option<u32> {
         match self.key_at(address).map(|key| &self.live[&key]) {
-            Some(it) => (it.role == Role::Weights).then(|| origins.traits_of(it.charge.origin).module),
+            Some(it) => {
+                (it.role == Role::Weights).then(|| origins.traits_of(it.charge.origin).module)
+            }
             None => self.outside_weights.get(&address).copied(),
         }
     }
@@ -120,7 +125,8 @@ impl Tensors {
         let old = origins.traits_of(tensor.charge.origin);
         // Checkpointing saves again what it was given, such as a mask. The forward pass did not.
         let is_older = old.phase != Phase::Backward && !phases.is_running(tensor.stretch);
-        if role == Role::Activations && is_older && phases.is_in_backward() {
+        let is_number = tensor.role == Role::Temporary;
+        if role == Role::Activations && (is_number || (is_older && phases.is_in_backward())) {
             return;
         }
         // A bucket holds the gradients of many modules.
@@ -129,7 +135,8 @@ impl Tensors {
         let module = if module == 0 { old.module } else { shared.unwrap_or(module) };
         if role > tensor.role || (role == tensor.role && module != old.module) {
             tensor.role = role;
-            tensor.charge.origin = origins.with_traits(tensor.charge.origin, Traits { role, module, ..old });
+            tensor.charge.origin =
+                origins.with_traits(tensor.charge.origin, Traits { role, module, ..old });
             books.event(Event::Relabel, tensor.charge.origin, tensor.serial);
         }
     }

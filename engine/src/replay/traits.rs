@@ -32,7 +32,12 @@ impl Default for Traits {
 pub struct Modules(Vec<(u32, String)>);
 
 impl Modules {
-    pub(super) fn define(&mut self, module: u64, parent: u64, name: String) -> Result<(), Malformed> {
+    pub(super) fn define(
+        &mut self,
+        module: u64,
+        parent: u64,
+        name: String,
+    ) -> Result<(), Malformed> {
         (parent < module && module <= MAX_MODULES as u64).then_some(()).ok_or(Malformed)?;
         *grown(&mut self.0, module as usize, Default::default) = (parent as u32, name);
         Ok(())
@@ -55,7 +60,8 @@ impl Modules {
 
     /// The parts of its name, from the root's class.
     pub fn path(&self, module: u32) -> Vec<&str> {
-        let mut parts: Vec<_> = self.outwards(module).map(|it| self.0[it as usize].1.as_str()).collect();
+        let mut parts: Vec<_> =
+            self.outwards(module).map(|it| self.0[it as usize].1.as_str()).collect();
         parts.reverse();
         parts
     }

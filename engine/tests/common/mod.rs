@@ -34,10 +34,17 @@ pub fn warns(run: &Run) -> bool {
 
 pub fn replayed(run: &Run) -> Reading {
     // Each account is asked about with another key, and so in a replay of another kind.
-    const KEYS: [Key; 4] = [Key::Stack, Key::Range, Key::Line, Key::Thread];
+    const KEYS: [Key; 6] =
+        [Key::Stack, Key::Shape, Key::Range, Key::Line, Key::Module { depth: 0 }, Key::Thread];
     let rows = RowOptions { limit: 1, has_source_text: false };
-    let options = SummaryOptions { lines: Some(rows), leaks: Some(rows), has_tensors: true, ..Default::default() };
+    let options = SummaryOptions {
+        lines: Some(rows),
+        leaks: Some(rows),
+        has_tensors: true,
+        ..Default::default()
+    };
     let summary = query::summary(&Selection::everything(run), options).unwrap();
+    _ = query::steps(&Selection::everything(run));
     let used = summary.accounts.iter().filter(|it| it.id.is_some());
     let figures = used.zip(KEYS.iter().cycle()).map(|(it, &key)| {
         let (device, layer, all) = (it.device.clone(), it.account.layer_name.clone(), &it.figures);

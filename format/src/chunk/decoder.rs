@@ -142,7 +142,8 @@ impl Decoder {
                 Record::NextTensor { phase, module: step, shape_slot, role }
             }
             EVENT_TIME if layer == LAYER_TENSOR_ROLE => {
-                let (address, module) = (take_step(&mut self.last.address, step), self.number(chunk)?);
+                let (address, module) =
+                    (take_step(&mut self.last.address, step), self.number(chunk)?);
                 Record::TensorRole { address, role: place, module, owner: self.number(chunk)? }
             }
             EVENT_TIME => Record::Time { elapsed_ns: take_step(&mut self.last.elapsed_ns, step) },

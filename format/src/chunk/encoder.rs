@@ -135,8 +135,10 @@ impl Encoder {
                 self.append_short(buffer, stamp, head, [module, shape_slot])
             }
             Record::TensorRole { address, role: role @ ..8, module, owner } => {
-                let (head, step) =
-                    (tensor_head(EVENT_TIME, LAYER_TENSOR_ROLE, role), step_to(address, self.last.address));
+                let (head, step) = (
+                    tensor_head(EVENT_TIME, LAYER_TENSOR_ROLE, role),
+                    step_to(address, self.last.address),
+                );
                 self.append_short(buffer, stamp, head, [step, module, owner])?;
                 self.last.address = address;
                 Ok(())

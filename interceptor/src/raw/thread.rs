@@ -48,6 +48,8 @@ pub struct TorchThread {
     pub has_offered: Cell<bool>,
     /// The running operator's result may be a moved weight or a loaded optimizer's state.
     pub awaits_result: Cell<bool>,
+    /// The next CPU tensor stands for a Python number, as in `x * 2`.
+    pub is_wrapping_number: Cell<bool>,
     pub is_in_optimizer: Cell<bool>,
 }
 

@@ -40,7 +40,8 @@ fn functions() -> &'static Functions {
 /// Whether a C++ object with virtual functions is at `address`, and has just this type.
 fn is_object_of(address: usize, mangled_type: &CStr) -> bool {
     // SAFETY: each word is checked to be readable.
-    let word = |at: usize| (at != 0 && memory::is_readable(at)).then(|| unsafe { read::<usize>(at) });
+    let word =
+        |at: usize| (at != 0 && memory::is_readable(at)).then(|| unsafe { read::<usize>(at) });
     let type_info = word(address).and_then(|table| word(table.wrapping_sub(8)));
     let name = type_info.and_then(|info| word(info.wrapping_add(8)));
     let mut wanted = mangled_type.to_bytes_with_nul().iter().enumerate();
@@ -120,7 +121,8 @@ impl<'a> Tensor<'a> {
         BASE_CLASS.store(base?.id(), Relaxed);
         // SAFETY: the object holds its tensor after its header. Older releases put a flag first.
         unsafe {
-            let address = TENSOR_OF_OBJECT.read(object.address, &[16, 24], c"N3c1010TensorImplE")?;
+            let address =
+                TENSOR_OF_OBJECT.read(object.address, &[16, 24], c"N3c1010TensorImplE")?;
             Some(Self::at(address))
         }
     }
@@ -149,7 +151,9 @@ impl<'a> Tensor<'a> {
     pub fn dtype(self) -> Option<u8> {
         let (tensor, mut dtype) = (self.0, -1i32);
         // SAFETY: a function of the stable C API, which takes the address of an `at::Tensor`.
-        unsafe { invoke(functions().dtype?, [&raw const tensor as usize, &raw mut dtype as usize]) };
+        unsafe {
+            invoke(functions().dtype?, [&raw const tensor as usize, &raw mut dtype as usize])
+        };
         u8::try_from(dtype).ok()
     }
 }

@@ -16,6 +16,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 pub(super) const NEAR_FRAMES: usize = 4;
 /// A cache's counters and positions have fewer than its keys and values.
 const MIN_CACHE_DIMENSIONS: usize = 3;
+const MAX_NUMBER_BYTES: u64 = 16;
 
 /// The thread's next block is for this tensor, or with `None` for none that we know.
 #[inline(always)]
@@ -34,7 +35,10 @@ pub fn before_allocation(state: &mut LaneState, place: Place, address: u64, byte
     }
     let (lane, Tables { calls, functions, shapes, optimizing }) = Tables::of(state);
     optimizing.note_block(address, true);
-    let (shape, mut role) = (shapes.take(place, bytes), Role::Other);
+    // Autograd saves such a number too, but its hooks never see that.
+    let is_number = thread::state().torch.is_wrapping_number.take() && bytes <= MAX_NUMBER_BYTES;
+    let (shape, mut role) =
+        (shapes.take(place, bytes), if is_number { Role::Temporary } else { Role::Other });
     let is_large = shape.is_some_and(|shape| shape.dimension_count >= MIN_CACHE_DIMENSIONS);
     let between_phases = with_frames(|frames| {
         let live = frames.into_iter().flat_map(Frames::live);

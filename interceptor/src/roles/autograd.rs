@@ -29,7 +29,8 @@ pub fn offer(tensor: Tensor) {
 
 /// Whether the thread is in the function that `checkpoint` was given, and not just saving its inputs.
 fn is_checkpointed(functions: &mut Functions, frames: Frames) -> bool {
-    let mut inner = Function::Other;
+    // In some releases `apply` has no Python frame.
+    let mut inner = Function::ApplyFunction;
     for frame in frames.live() {
         match functions.of(&frame) {
             Function::Checkpoint => return inner != Function::ApplyFunction,

@@ -59,7 +59,11 @@ impl Calls {
 
     /// Ends the calls whose frames are not among these, which are innermost first.
     #[inline(always)]
-    pub fn catch_up<'a>(&mut self, lane: &mut Lane, mut frames: impl Iterator<Item = LiveFrame<'a>>) {
+    pub fn catch_up<'a>(
+        &mut self,
+        lane: &mut Lane,
+        mut frames: impl Iterator<Item = LiveFrame<'a>>,
+    ) {
         if !self.0.is_empty() {
             let found = frames.find_map(|frame| self.0.iter().rposition(|it| it.is_in(&frame.raw)));
             while self.0.len() > found.map_or(0, |position| position + 1) {
@@ -76,7 +80,14 @@ impl Calls {
     }
 
     #[inline(always)]
-    pub fn begin(&mut self, lane: &mut Lane, frame: &RawFrame, phase: Phase, module: u32, key: usize) {
+    pub fn begin(
+        &mut self,
+        lane: &mut Lane,
+        frame: &RawFrame,
+        phase: Phase,
+        module: u32,
+        key: usize,
+    ) {
         if self.0.len() == MAX_DEPTH || self.0.try_reserve(1).is_err() {
             return;
         }
@@ -95,7 +106,9 @@ impl Calls {
     pub fn context(&self) -> (Option<Phase>, u32) {
         let (depth, module_of_node) = thread::state().torch.backward.get();
         match (self.0.last().filter(|call| call.backward_depth == depth), depth) {
-            (Some(call), 1..) if call.phase == Phase::Forward => (Some(Phase::Backward), call.module),
+            (Some(call), 1..) if call.phase == Phase::Forward => {
+                (Some(Phase::Backward), call.module)
+            }
             (Some(call), _) => (Some(call.phase), call.module),
             (None, 1..) => (Some(Phase::Backward), module_of_node),
             (None, 0) => (None, 0),

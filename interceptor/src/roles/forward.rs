@@ -61,7 +61,8 @@ fn enter_direct_forward<'a>(
         calls.end_innermost(lane);
     }
     calls.is_outside(Phase::Forward).then_some(())?;
-    let forwards = frames.take(MAX_FRAMES_TO_FORWARD).filter(|it| functions.of(it) == Function::Forward);
+    let forwards =
+        frames.take(MAX_FRAMES_TO_FORWARD).filter(|it| functions.of(it) == Function::Forward);
     let of_modules = forwards.filter_map(|frame| Some((frame, frame.first_local(gil)?)));
     let (frame, module) = of_modules.filter(|&(_, object)| is_module(object)).last()?;
     let name = modules::with_trees(gil, lane, |trees| trees.name_call(module, true));

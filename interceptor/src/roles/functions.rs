@@ -76,9 +76,12 @@ impl Functions {
     #[cold]
     fn learn(&mut self, frame: &LiveFrame, known: Option<Known>) -> Function {
         let deaths_in_all = cpython::death_count() as u32;
-        let Some((code, deaths_at_address)) = frame.raw.code_identity() else { return Function::Other };
+        let Some((code, deaths_at_address)) = frame.raw.code_identity() else {
+            return Function::Other;
+        };
         let known = known.filter(|known| known.deaths_at_address == deaths_at_address);
-        let function = known.map(|it| it.function).or_else(|| recognise(frame)).unwrap_or(Function::Other);
+        let function =
+            known.map(|it| it.function).or_else(|| recognise(frame)).unwrap_or(Function::Other);
         self.0.put(code, Known { function, deaths_at_address, deaths_in_all });
         function
     }
@@ -89,7 +92,8 @@ fn recognise(frame: &LiveFrame) -> Option<Function> {
     let [file, qualified_name] = frame.names()?;
     let name = qualified_name.rsplit(|&byte| byte == b'.').next()?;
     let known = KNOWN.into_iter().find(|(path_end, known_name, _)| {
-        file.ends_with(path_end.as_bytes()) && (known_name.is_empty() || known_name.as_bytes() == name)
+        file.ends_with(path_end.as_bytes())
+            && (known_name.is_empty() || known_name.as_bytes() == name)
     });
     Some(known?.2)
 }

@@ -81,7 +81,8 @@ pub fn with_trees<T>(gil: &Gil, lane: &mut Lane, work: impl FnOnce(&mut Trees) -
 #[inline(always)]
 pub fn is_module(object: Object) -> bool {
     static MODULE_CLASS: AtomicUsize = AtomicUsize::new(0);
-    let is_it = |class: &Class| class.name() == b"Module" && class.attribute("_call_impl").is_some();
+    let is_it =
+        |class: &Class| class.name() == b"Module" && class.attribute("_call_impl").is_some();
     match MODULE_CLASS.load(Relaxed) {
         0 => {
             let found = object.class().lineage().find(is_it);
@@ -120,9 +121,12 @@ impl Trees<'_> {
     }
 
     fn before_pass(&mut self, module: Object) {
-        let Forest { debt, paid_since_census, price_of_all, passes_since_change, .. } = *self.forest;
+        let Forest { debt, paid_since_census, price_of_all, passes_since_change, .. } =
+            *self.forest;
         self.forest.passes_since_change = passes_since_change.saturating_add(1);
-        if debt < MAX_DEBT && (passes_since_change < EAGER_PASSES || paid_since_census >= price_of_all) {
+        if debt < MAX_DEBT
+            && (passes_since_change < EAGER_PASSES || paid_since_census >= price_of_all)
+        {
             self.forest.changed_roots.clear();
             let roots: Vec<_> = self.forest.roots.keys().copied().collect();
             roots.into_iter().for_each(|root| self.take_census(root));
@@ -131,7 +135,8 @@ impl Trees<'_> {
                 // Looking takes about as long as a census of so many modules.
                 self.forest.debt += 32 * COST_PER_MODULE;
             }
-            (self.forest.price_of_all, self.forest.paid_since_census) = (self.forest.debt - debt, 0);
+            (self.forest.price_of_all, self.forest.paid_since_census) =
+                (self.forest.debt - debt, 0);
         }
         if self.member(module).is_none() {
             self.plant(module);
@@ -159,7 +164,8 @@ impl Trees<'_> {
     pub fn follow_changes(&mut self, is_building: bool) -> bool {
         self.pay(CHANGE_PAYS);
         let Forest { roots, changed_roots, paid_since_census, debt, .. } = &mut *self.forest;
-        let mut counts = changed_roots.iter().filter_map(|it| roots.get(it)).map(|it| it.module_count);
+        let mut counts =
+            changed_roots.iter().filter_map(|it| roots.get(it)).map(|it| it.module_count);
         let is_paid = |count| count * COST_PER_MODULE <= *paid_since_census;
         if *debt >= MAX_DEBT || (is_building && !counts.next_back().is_some_and(is_paid)) {
             return changed_roots.is_empty();
@@ -200,7 +206,8 @@ impl Trees<'_> {
         if members.len() + roots.len() >= *tidies_at_count {
             let dead = roots.extract_if(|_, root| root.reference.get(self.gil).is_none());
             dead.for_each(|(_, root)| root.reference.release(self.gil));
-            members.retain(|_, it| roots.get(&it.root).is_some_and(|root| root.census == it.census));
+            members
+                .retain(|_, it| roots.get(&it.root).is_some_and(|root| root.census == it.census));
             changed_roots.retain(|address| roots.contains_key(address));
             *tidies_at_count = 2 * (members.len() + roots.len()) + 64;
         }

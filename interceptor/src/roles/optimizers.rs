@@ -12,7 +12,6 @@ use crate::raw::thread;
 use crate::raw::torch::Tensor;
 use crate::recorder::lane::{Lane, Timing};
 use memhook_format::record::{Phase, Record, Role};
-use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const STEP_RANGE: &[u8] = b"Optimizer.step#";
@@ -59,7 +58,8 @@ impl Optimizing {
     /// Whether the step that now ends may have something new to label. Without a backward pass, the
     /// program has set the gradients itself.
     fn may_have_news(&mut self, is_outermost: bool) -> bool {
-        let is_due = self.step_count < EAGER_STEPS || self.step_count.is_multiple_of(STEPS_BETWEEN_READINGS);
+        let is_due =
+            self.step_count < EAGER_STEPS || self.step_count.is_multiple_of(STEPS_BETWEEN_READINGS);
         let has_new_blocks = !self.new_blocks.is_empty() || self.has_lost_count;
         if !is_outermost {
             return is_due || has_new_blocks;
@@ -78,10 +78,8 @@ pub fn open_range(name: &[u8]) {
         let mut frames = frames?.live().take(2 * NEAR_FRAMES);
         let frame = frames.find(|it| tables.functions.of(it) == Function::StepOptimizer)?;
         tables.calls.catch_up(lane, frame.callers());
-        // Without the GIL, the optimizer is known only by its class and by where it is called from.
-        let caller = frame.callers().next().map(|it| (it.raw.code_identity(), it.raw.position));
-        let key = foldhash::quality::FixedState::default().hash_one((name, caller)) >> 32;
-        tables.calls.begin(lane, &frame.raw, Phase::Optimizer, 0, key as usize);
+        let optimizer = frame.id_of_first_starred_argument()?;
+        tables.calls.begin(lane, &frame.raw, Phase::Optimizer, 0, optimizer);
         thread::state().torch.is_in_optimizer.set(true);
         Some(())
     });
@@ -92,8 +90,11 @@ pub fn destroy_range(gil: &Gil) {
         let (calls, frames) = (&mut tables.calls, frames?);
         calls.catch_up(lane, frames.live());
         let frame = frames.live().next()?;
-        if let Some(call) = calls.innermost().filter(|it| it.phase == Phase::Optimizer && it.is_in(&frame.raw)) {
-            let arguments = frame.first_local(gil).filter(|_| tables.optimizing.may_have_news(call.is_logged));
+        if let Some(call) =
+            calls.innermost().filter(|it| it.phase == Phase::Optimizer && it.is_in(&frame.raw))
+        {
+            let arguments =
+                frame.first_local(gil).filter(|_| tables.optimizing.may_have_news(call.is_logged));
             let optimizer = arguments.and_then(|arguments| arguments.elements().next());
             optimizer.inspect(|&optimizer| label_state(lane, optimizer));
             calls.end_innermost(lane);
@@ -105,7 +106,8 @@ pub fn destroy_range(gil: &Gil) {
 
 fn label_state(lane: &mut Lane, optimizer: Object) {
     let attributes = || optimizer.attributes().into_iter().flat_map(Object::items);
-    let groups = attributes().filter(|it| it.0.is_text("param_groups")).flat_map(|it| it.1.elements());
+    let groups =
+        attributes().filter(|it| it.0.is_text("param_groups")).flat_map(|it| it.1.elements());
     for parameter in groups.filter_map(|group| group.item("params")).flat_map(Object::elements) {
         for tensor in holders_of_data(parameter) {
             label(lane, tensor, Role::Weights, Owner::Unchanged);
@@ -124,7 +126,8 @@ fn label_within(lane: &mut Lane, value: Object, owner: Owner, nesting: u8, budge
     holders_of_data(value).for_each(|tensor| label(lane, tensor, Role::Optimizer, owner));
     let owner_under = |key| holders_of_data(key).find(|it: &Tensor| it.block_address().is_some());
     let of_dict = value.items().filter(|item| !item.0.is_text("params"));
-    let of_dict = of_dict.map(|(key, value)| (value, owner_under(key).map_or(owner, Owner::parameter)));
+    let of_dict =
+        of_dict.map(|(key, value)| (value, owner_under(key).map_or(owner, Owner::parameter)));
     for (inner, owner) in of_dict.chain(value.elements().map(|element| (element, owner))) {
         if nesting == 0 || *budget == 0 {
             return;
@@ -139,7 +142,8 @@ fn label_within(lane: &mut Lane, value: Object, owner: Owner, nesting: u8, budge
 pub(super) fn note_if_any_is_made(gil: &Gil, lane: &mut Lane) -> bool {
     fn has_instance(class: Class) -> bool {
         let marks = class.attribute("step").and_then(Object::attributes);
-        marks.is_some_and(|marks| marks.item("hooked").is_some()) || class.subclasses().any(has_instance)
+        marks.is_some_and(|marks| marks.item("hooked").is_some())
+            || class.subclasses().any(has_instance)
     }
     let is_made = base_class(gil).is_some_and(has_instance);
     if is_made {

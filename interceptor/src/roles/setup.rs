@@ -15,7 +15,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 static HAS_CHANGES: AtomicBool = AtomicBool::new(false);
 
 /// The outermost module that the thread is building or moving; else one that it works on.
-fn module_at_work<'g>(gil: &'g Gil, functions: &mut Functions, frames: Frames) -> Option<Object<'g>> {
+fn module_at_work<'g>(
+    gil: &'g Gil,
+    functions: &mut Functions,
+    frames: Frames,
+) -> Option<Object<'g>> {
     let of_modules = frames.live().filter_map(|frame| {
         let module = frame.first_local(gil).filter(|&object| is_module(object))?;
         Some((matches!(functions.of(&frame), Function::Construct | Function::MoveModule), module))
@@ -76,6 +80,7 @@ pub fn take_result(gil: &Gil, result: Tensor) {
 
 fn has_gradients(module: Object) -> bool {
     let parameters = module.attributes().and_then(|attributes| attributes.item("_parameters"));
-    let mut tensors = parameters.into_iter().flat_map(Object::items).filter_map(|it| Tensor::of(it.1));
+    let mut tensors =
+        parameters.into_iter().flat_map(Object::items).filter_map(|it| Tensor::of(it.1));
     tensors.any(|parameter| parameter.gradient().and_then(Tensor::block_address).is_some())
 }

@@ -13,7 +13,10 @@ pub struct Arguments {
     source: Source,
 }
 
-pub fn run(Arguments { source, grouping: Grouping { by, limit, json } }: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
+pub fn run(
+    Arguments { source, grouping: Grouping { by, limit, json } }: Arguments,
+    out: &mut dyn Write,
+) -> Result<ExitCode> {
     let (key, run) = (by.key()?, source.open()?);
     let summary = query::leaks(&source.select(&run)?, key, reading::row_options(limit, json))?;
     if json {

@@ -49,7 +49,9 @@ enum Command {
     #[command(after_help = "Example:\n  memhook summary logs --rank 3")]
     Summary(summary::Arguments),
     /// Show whose bytes they were at one moment
-    #[command(after_help = "Example:\n  memhook top --by role --at oom\n  memhook top --by module --depth 4")]
+    #[command(
+        after_help = "Example:\n  memhook top --by role --at oom\n  memhook top --by module --depth 4"
+    )]
     Top(top::Arguments),
     /// Show each step of a PyTorch job: its peak, and what is left at its end
     #[command(after_help = "Example:\n  memhook steps\n  memhook top --by role --at step:2")]

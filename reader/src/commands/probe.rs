@@ -91,7 +91,8 @@ fn write_line(out: &mut dyn Write, value: &Value) -> Result<()> {
 
 fn load(Loading { by, at, min_bytes, source }: Loading, out: &mut dyn Write) -> Result<()> {
     let run = source.open()?;
-    let Overview { summary, details } = query::overview(&source.select(&run)?, by.key()?, at, min_bytes)?;
+    let Overview { summary, details } =
+        query::overview(&source.select(&run)?, by.key()?, at, min_bytes)?;
     reading::warn(&summary.warnings);
     write!(out, r#"{{"summary": {}"#, views::summary::to_json(&run, &summary))?;
     if let Some((top, mut timeline)) = details {

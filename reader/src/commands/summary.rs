@@ -1,6 +1,6 @@
 use super::reading::{self, Source};
-use crate::views::{self, Style, write_json};
 pub use crate::views::summary::DEFAULT_LINE_COUNT;
+use crate::views::{self, Style, write_json};
 use anyhow::Result;
 use memhook_engine::query::{self, Selection, SummaryOptions};
 use std::io::Write;
@@ -22,7 +22,8 @@ pub fn run(Arguments { source, limit, json }: Arguments, out: &mut dyn Write) ->
     let run = source.open()?;
     let selection = source.select(&run)?;
     if json {
-        let summary = query::summary(&selection, SummaryOptions { has_tensors: true, ..Default::default() })?;
+        let summary =
+            query::summary(&selection, SummaryOptions { has_tensors: true, ..Default::default() })?;
         reading::warn(&summary.warnings);
         write_json(out, &views::summary::to_json(&run, &summary))?;
     } else {
@@ -37,8 +38,11 @@ pub fn write_text(
     style: Style,
     line_count: usize,
 ) -> Result<()> {
-    let options =
-        SummaryOptions { lines: Some(reading::row_options(line_count, false)), has_tensors: true, ..Default::default() };
+    let options = SummaryOptions {
+        lines: Some(reading::row_options(line_count, false)),
+        has_tensors: true,
+        ..Default::default()
+    };
     let summary = query::summary(selection, options)?;
     views::summary::write_text(out, style, selection.run, &summary)?;
     out.flush()?;

@@ -66,13 +66,23 @@ pub fn write_text(
         ));
     }
     table.write(out)?;
-    let heading = format!("Changes in {} {}{}", diff.account.device, diff.account.layer_name, rows::inferred(diff.is_inferred));
+    let heading = format!(
+        "Changes in {} {}{}",
+        diff.account.device,
+        diff.account.layer_name,
+        rows::inferred(diff.is_inferred)
+    );
     writeln!(out, "\n{}", style.heading(&heading))?;
     if diff.rows.is_empty() {
         return writeln!(out, "  none");
     }
     let mut table = Table::new("rrrl");
-    table.row(["change", "A", "B", if diff.key.is_of_tensors() { diff.key.name() } else { "site" }]);
+    table.row([
+        "change",
+        "A",
+        "B",
+        if diff.key.is_of_tensors() { diff.key.name() } else { "site" },
+    ]);
     for row in &diff.rows {
         table.row(cells(&row.bytes, rows::shown_name(&row.label)));
     }

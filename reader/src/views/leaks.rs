@@ -21,7 +21,13 @@ pub fn to_json(run: &Run, leaks: &[Leak]) -> Value {
     json!({"schema": JSON_SCHEMA, "rows": leaks.iter().map(row).collect::<Vec<_>>()})
 }
 
-pub fn write_text(out: &mut dyn Write, style: Style, run: &Run, key: Key, leaks: &[Leak]) -> io::Result<()> {
+pub fn write_text(
+    out: &mut dyn Write,
+    style: Style,
+    run: &Run,
+    key: Key,
+    leaks: &[Leak],
+) -> io::Result<()> {
     if leaks.is_empty() {
         return writeln!(
             out,

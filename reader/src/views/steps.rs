@@ -54,7 +54,8 @@ pub fn write_text(
         (_, None) => format!(" of {}", process.label()),
     };
     let ended_by = if steps.has_optimizer { "an optimizer step" } else { "a forward call" };
-    let (number, inferred) = (units::counted(steps.rows.len(), "step", "steps"), rows::inferred(steps.is_inferred));
+    let (number, inferred) =
+        (units::counted(steps.rows.len(), "step", "steps"), rows::inferred(steps.is_inferred));
     let heading = format!("{label}: {number}{whose}, each up to the end of {ended_by}{inferred}");
     writeln!(out, "{}", style.heading(&heading))?;
 
@@ -68,7 +69,8 @@ pub fn write_text(
     let mut is_in_gap = false;
     for (position, equal) in equal_runs.into_iter().enumerate() {
         let is_highest = equal[0].number == highest.number;
-        let was_in_gap = std::mem::replace(&mut is_in_gap, hidden.contains(&position) && !is_highest);
+        let was_in_gap =
+            std::mem::replace(&mut is_in_gap, hidden.contains(&position) && !is_highest);
         if !is_in_gap {
             table.row(cells(equal, is_highest));
         } else if !was_in_gap {
@@ -80,10 +82,15 @@ pub fn write_text(
         writeln!(out, "  --limit 0 shows all")?;
     }
     if steps.other_process_count > 0 {
-        let others = units::counted(steps.other_process_count, "other process has", "other processes have");
+        let others =
+            units::counted(steps.other_process_count, "other process has", "other processes have");
         writeln!(out, "  {others} steps here too; pick with --rank or --pid")?;
     }
-    writeln!(out, "  `memhook top --by role --at step:{}` shows what the highest held", highest.number)
+    writeln!(
+        out,
+        "  `memhook top --by role --at step:{}` shows what the highest held",
+        highest.number
+    )
 }
 
 /// Of steps that are equal. Their time is the mean.

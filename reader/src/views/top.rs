@@ -25,7 +25,12 @@ pub fn to_json(run: &Run, Top { at, rows, is_inferred, .. }: &Top) -> Value {
 
 pub fn write_text(out: &mut dyn Write, style: Style, run: &Run, top: &Top) -> io::Result<()> {
     let Rows { ref shown, hidden_count, hidden_bytes, total_bytes } = top.rows;
-    let heading = format!("{}: {}{}", rows::title(run, &top.at), units::bytes(total_bytes), rows::inferred(top.is_inferred));
+    let heading = format!(
+        "{}: {}{}",
+        rows::title(run, &top.at),
+        units::bytes(total_bytes),
+        rows::inferred(top.is_inferred)
+    );
     writeln!(out, "{}", style.heading(&heading))?;
     match top.key {
         Key::Stack => shown.iter().try_for_each(|row| write_stack(out, row, total_bytes))?,

@@ -66,9 +66,11 @@ impl<'a> Allocator<'a> {
                     let bytes = bytes.unwrap_or_else(|| self.block_bytes(span));
                     self.allocate(Span { bytes, ..span });
                 }
-                Action::RequestFree if has_completions => self.request_free(span.address),
+                Action::RequestFree if has_completions => {
+                    self.request_free(span.address, span.stack)
+                }
                 Action::RequestFree | Action::CompleteFree => {
-                    self.request_free(span.address);
+                    self.request_free(span.address, span.stack);
                     self.blocks.remove(&span.address);
                 }
                 Action::Reserve { is_expandable } => {
@@ -191,17 +193,18 @@ impl<'a> Allocator<'a> {
     }
 
     fn allocate(&mut self, span @ Span { address, bytes, stack }: Span) {
-        self.request_free(address);
+        self.request_free(address, 0);
         self.blocks.insert(address, Block { span, is_allocated: true });
         self.allocated_bytes = self.allocated_bytes.wrapping_add(bytes);
         self.record(Record::TensorAlloc { layer: TORCH, place: self.place, address, bytes, stack });
     }
 
-    fn request_free(&mut self, address: u64) {
+    fn request_free(&mut self, address: u64, stack: u64) {
         if let Some(block) = self.blocks.get_mut(&address).filter(|block| block.is_allocated) {
             block.is_allocated = false;
             self.allocated_bytes = self.allocated_bytes.wrapping_sub(block.span.bytes);
-            self.record(Record::TensorFree { layer: TORCH, place: self.place, address });
+            let record = Record::TensorFree { layer: TORCH, place: self.place, address };
+            self.trace.free(self.unix_us, record, stack);
         }
     }
 

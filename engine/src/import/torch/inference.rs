@@ -55,23 +55,25 @@ struct Block {
 type Stretches = Vec<(Phase, usize)>;
 
 pub fn add_phases_and_roles(trace: &mut Trace) {
-    let signs = trace.fold_stacks(Sign::NoPython, |outer, file, function| outer.max(sign_of(file, function)));
+    let signs = trace
+        .fold_stacks(Sign::NoPython, |outer, file, function| outer.max(sign_of(file, function)));
     let events = trace.take_events();
     let (mut stretches, blocks) = follow(&events, &signs);
     if blocks.iter().all(|block| block.sign <= Sign::Nothing) {
-        return events.into_iter().for_each(|(unix_us, record)| trace.event(unix_us, record));
+        return events.into_iter().for_each(|it| trace.event(it.unix_us, it.record));
     }
     let mut roles = roles(&blocks, &stretches);
     name_older_blocks(&blocks, &mut roles);
     // A dump is taken between the phases, unless a failure has brought it on.
     let last_start = stretches[stretches.len() - 1].1;
-    let has_failed = events[last_start..].iter().any(|it| matches!(it.1, Record::Failure { .. }));
-    let end_us = events[events.len() - 1].0;
+    let has_failed =
+        events[last_start..].iter().any(|it| matches!(it.record, Record::Failure { .. }));
+    let end_us = events[events.len() - 1].unix_us;
     let unseen_steps = unseen_steps(&blocks, &roles, &stretches);
     let mut labels = blocks.iter().zip(roles).peekable();
     stretches.push((Phase::Setup, usize::MAX));
     let mut stretch = 0;
-    for (position, (unix_us, record)) in events.into_iter().enumerate() {
+    for (position, Event { unix_us, record, .. }) in events.into_iter().enumerate() {
         let mut add = |record| trace.event(unix_us, record);
         if position == stretches[stretch + 1].1 {
             stretch += 1;
@@ -98,32 +100,41 @@ pub fn add_phases_and_roles(trace: &mut Trace) {
 
 fn follow(events: &[Event], signs: &[Sign]) -> (Stretches, Vec<Block>) {
     let (mut stretches, mut blocks) = (vec![(Phase::Setup, 0)], Vec::<Block>::new());
-    let mut live = FastMap::<_, usize>::default();
-    for (position, (_, record)) in events.iter().enumerate() {
-        let (Record::TensorAlloc { stack, .. } | Record::Failure { stack, .. }) = *record else {
-            if let Record::TensorFree { place, address, .. } = *record
-                && let Some(block) = live.remove(&(place, address))
-            {
-                blocks[block].freed = Some(stretches.len() - 1);
-            }
-            continue;
+    let (mut live, mut has_forward) = (FastMap::<_, usize>::default(), false);
+    for (position, Event { record, free_stack, .. }) in events.iter().enumerate() {
+        let stack = match *record {
+            Record::TensorAlloc { stack, .. } | Record::Failure { stack, .. } => stack,
+            _ => *free_stack,
         };
         let (sign, running) = (signs[stack as usize], stretches[stretches.len() - 1].0);
         let phase = match sign {
-            // A failure may have no stack wherever it is.
-            Sign::NoPython if matches!(record, Record::Failure { .. }) => running,
-            Sign::NoPython if stretches.len() > 1 => Phase::Backward,
+            // A history may have stacks only for its allocations.
+            Sign::NoPython if !matches!(record, Record::TensorAlloc { .. }) => running,
+            Sign::NoPython if has_forward => Phase::Backward,
             Sign::NoPython | Sign::Nothing | Sign::Building => Phase::Setup,
             Sign::Optimizer => Phase::Optimizer,
             Sign::Forward | Sign::KvCache => Phase::Forward,
             Sign::Backward => Phase::Backward,
         };
+        has_forward |= phase == Phase::Forward;
         if phase != running {
             stretches.push((phase, position));
         }
+        if let Record::TensorFree { place, address, .. } = *record
+            && let Some(block) = live.remove(&(place, address))
+        {
+            blocks[block].freed = Some(stretches.len() - 1);
+        }
         if let Record::TensorAlloc { place, address, bytes, .. } = *record {
             live.insert((place, address), blocks.len());
-            blocks.push(Block { position, bytes, place, sign, born: stretches.len() - 1, freed: None });
+            blocks.push(Block {
+                position,
+                bytes,
+                place,
+                sign,
+                born: stretches.len() - 1,
+                freed: None,
+            });
         }
     }
     (stretches, blocks)
@@ -135,7 +146,10 @@ fn roles(blocks: &[Block], stretches: &Stretches) -> Vec<Role> {
     let outlives = |block: &Block| block.freed != Some(block.born);
     // By stretch: whether any block that outlived it was freed. A library's workspace never is.
     let mut is_renewed = vec![false; stretches.len()];
-    blocks.iter().filter(|it| outlives(it) && it.freed.is_some()).for_each(|it| is_renewed[it.born] = true);
+    blocks
+        .iter()
+        .filter(|it| outlives(it) && it.freed.is_some())
+        .for_each(|it| is_renewed[it.born] = true);
     let role = |block: &Block| match (block.sign, phase(block.born), block.freed.map(phase)) {
         (Sign::Building, _, None) => Role::Weights,
         (Sign::Building, ..) if outlives(block) => Role::Weights,
@@ -144,7 +158,11 @@ fn roles(blocks: &[Block], stretches: &Stretches) -> Vec<Role> {
         (Sign::KvCache, ..) => Role::KvCache,
         _ if !outlives(block) => Role::Other,
         // The history ends in the forward pass of a job that trains.
-        (_, Phase::Forward, None) if last_backward.is_some() && block.born + 1 == stretches.len() => Role::Activations,
+        (_, Phase::Forward, None)
+            if last_backward.is_some() && block.born + 1 == stretches.len() =>
+        {
+            Role::Activations
+        }
         (_, Phase::Backward, None) if is_renewed[block.born] => Role::Other,
         (_, Phase::Backward, _) => Role::Gradients,
         (_, Phase::Optimizer, _) => Role::Optimizer,
@@ -155,11 +173,15 @@ fn roles(blocks: &[Block], stretches: &Stretches) -> Vec<Role> {
 
 /// Each gradient has a weight of its size. An optimizer that makes its state anew frees as much.
 fn name_older_blocks(blocks: &[Block], roles: &mut [Role]) {
-    for (role, called_for) in [(Role::Gradients, Role::Weights), (Role::Optimizer, Role::Optimizer)] {
-        let Some(first) = roles.iter().position(|&it| it == role).map(|at| blocks[at].born) else { continue };
+    for (role, called_for) in [(Role::Gradients, Role::Weights), (Role::Optimizer, Role::Optimizer)]
+    {
+        let Some(first) = roles.iter().position(|&it| it == role).map(|at| blocks[at].born) else {
+            continue;
+        };
         let freed = (role == Role::Optimizer).then_some(first);
         let sorted = |is_wanted: &dyn Fn(&Block, Role) -> bool| {
-            let mut found: Vec<_> = (0..blocks.len()).filter(|&at| is_wanted(&blocks[at], roles[at])).collect();
+            let mut found: Vec<_> =
+                (0..blocks.len()).filter(|&at| is_wanted(&blocks[at], roles[at])).collect();
             found.sort_by_key(|&at| (blocks[at].place, blocks[at].bytes));
             found
         };
@@ -167,7 +189,8 @@ fn name_older_blocks(blocks: &[Block], roles: &mut [Role]) {
         if called_for == Role::Weights && roles.contains(&Role::Weights) {
             continue;
         }
-        let mut calling = sorted(&|it, its_role| (it.born, its_role) == (first, role)).into_iter().peekable();
+        let mut calling =
+            sorted(&|it, its_role| (it.born, its_role) == (first, role)).into_iter().peekable();
         for at in sorted(&|it, _| (it.born, it.sign, it.freed) == (0, Sign::NoPython, freed)) {
             let Block { place, bytes, .. } = blocks[at];
             let slack_bytes = if bytes > MAX_SLACK_BYTES { MAX_SLACK_BYTES } else { 0 };
@@ -184,7 +207,8 @@ fn name_older_blocks(blocks: &[Block], roles: &mut [Role]) {
 /// shows in a backward pass whose gradients are gone by the next.
 fn unseen_steps(blocks: &[Block], roles: &[Role], stretches: &Stretches) -> BTreeSet<usize> {
     let gradients = blocks.iter().zip(roles).filter(|(_, role)| **role == Role::Gradients);
-    let renewed: BTreeSet<_> = gradients.filter(|(it, _)| it.freed.is_some()).map(|(it, _)| it.born).collect();
+    let renewed: BTreeSet<_> =
+        gradients.filter(|(it, _)| it.freed.is_some()).map(|(it, _)| it.born).collect();
     let after_backward = |&backward: &usize| {
         let next = (backward + 1..stretches.len()).find(|&it| stretches[it].0 != Phase::Setup)?;
         (stretches[next].0 == Phase::Forward).then_some(backward + 1)

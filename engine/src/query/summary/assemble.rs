@@ -3,7 +3,9 @@
 use super::data::{Featured, Summary, SummaryOptions};
 use super::process::{AccountSummary, FailureSummary, ProcessSummary};
 use super::{gpus, ranks, tensors, verdict};
-use crate::analysis::{Figures, Growth, Holdings, Moment, Sampled, Splits, Steps, TensorsAtFailure, Totals};
+use crate::analysis::{
+    Figures, Growth, Holdings, Moment, Sampled, Splits, Steps, TensorsAtFailure, Totals,
+};
 use crate::log::LocalAccount;
 use crate::names::{Key, Namer, ProcessOrigins};
 use crate::query::rows::{self, Row, RowOptions, Rows};
@@ -21,7 +23,10 @@ const CURVE_BUCKETS: usize = 512;
 pub type Measures = (Totals, (Holdings, (Splits, (Steps, TensorsAtFailure))));
 
 pub fn new_measures(run: &Run, sampled: &Sampled) -> Measures {
-    (Totals::new(CURVE_BUCKETS), (Holdings::new(Moment::Peak), (Splits::new(run, sampled), Default::default())))
+    (
+        Totals::new(CURVE_BUCKETS),
+        (Holdings::new(Moment::Peak), (Splits::new(run, sampled), Default::default())),
+    )
 }
 
 /// `measures` have followed just the selection's processes, and `replayed` at least those.
@@ -46,7 +51,8 @@ impl Measured<'_> {
     }
 
     pub fn summary(&self, options: SummaryOptions, namer: &mut Namer) -> Summary {
-        let Self { selection, replayed, measures: (totals, (_, (splits, _))), sampled, growth } = *self;
+        let Self { selection, replayed, measures: (totals, (_, (splits, _))), sampled, growth } =
+            *self;
         let (run, request) = (selection.run, &selection.request);
         let processes: Vec<_> = selection.processes().iter().map(|&id| self.process(id)).collect();
         let end_ns = processes.iter().map(|process| process.end_ns).max().unwrap_or(0);
@@ -60,12 +66,17 @@ impl Measured<'_> {
             .unwrap_or_default();
         let featured = self.featured(&accounts, options.lines, namer);
         let mut warnings = selection::warnings(run, replayed, namer);
-        warnings.extend(selection::lack_of_traits(replayed).filter(|_| options.leak_key.is_of_tensors()));
+        warnings.extend(
+            selection::lack_of_traits(replayed).filter(|_| options.leak_key.is_of_tensors()),
+        );
         Summary {
             from_ns: request.from_ns,
             end_ns,
             is_stretch: (request.from_ns, request.to_ns) != (0, u64::MAX),
-            tensors: options.has_tensors.then(|| tensors::summarise(self, &accounts, verdict.as_ref())).flatten(),
+            tensors: options
+                .has_tensors
+                .then(|| tensors::summarise(self, &accounts, verdict.as_ref()))
+                .flatten(),
             featured,
             accounts,
             ranks: ranks::compare(run, &processes),

@@ -46,19 +46,25 @@ fn identity(Selection { run, accounts, request, .. }: &Selection) -> Identity {
 }
 
 fn detail(selection: &Selection, options: SummaryOptions) -> Detail {
-    let (SummaryOptions { lines, leaks, has_tensors, .. }, of_key) = (options, options.leak_key.detail());
+    let (SummaryOptions { lines, leaks, has_tensors, .. }, of_key) =
+        (options, options.leak_key.detail());
     let stacks = if lines.or(leaks).is_some() { Stacks::Lines } else { Stacks::None };
     // Growth is measured against all the program's work, of which the heap shows most.
     let skips_heap = leaks.is_none() && !selection.accounts.may_match_heap();
-    let (stacks, traits) = (if leaks.is_some() { stacks.max(of_key.stacks) } else { stacks }, has_tensors || of_key.traits);
+    let (stacks, traits) = (
+        if leaks.is_some() { stacks.max(of_key.stacks) } else { stacks },
+        has_tensors || of_key.traits,
+    );
     Detail { skips_heap, stacks, traits, ..of_key.compacting() }
 }
 
 impl<'a> SummaryInProgress<'a> {
     pub fn new(selection: &Selection<'a>, options: SummaryOptions) -> Self {
         let sampled = selection.sampled();
-        let (measures, growth) =
-            (new_measures(selection.run, &sampled), options.leaks.map(|_| Growth::by(options.leak_key)));
+        let (measures, growth) = (
+            new_measures(selection.run, &sampled),
+            options.leaks.map(|_| Growth::by(options.leak_key)),
+        );
         Self::of(selection, sampled, (options, SavedReplay::default(), measures, growth))
     }
 

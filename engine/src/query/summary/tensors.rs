@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 
 const MAX_MODULES: usize = 10;
 /// One of several repeated layers is shown by itself if it is so many times their median.
-const OUTLIER_FACTOR: u64 = 2;
+const OUTLIER_FACTOR: u64 = 4;
 
 #[derive(Debug)]
 pub struct TensorSummary {
@@ -71,7 +71,8 @@ pub(super) fn summarise(
     let of_failure = || {
         let Some(Verdict::OutOfMemory(found, _)) = verdict else { return None };
         let (process, number) = (found.process, found.failure.number);
-        let (id, held) = at_failure.held(process, number).filter(|_| !found.failure.is_after_loss)?;
+        let (id, held) =
+            at_failure.held(process, number).filter(|_| !found.failure.is_after_loss)?;
         is_chosen(id).then(|| (true, id, process, steps.at_failure(process, id, number), held))
     };
     let of_peak = || {
@@ -132,11 +133,17 @@ fn largest(modules: BTreeMap<Vec<&str>, ByRole>) -> Vec<ModuleRow> {
         for (member, roles) in members {
             let bytes = roles.bytes();
             let stands_out = bytes >= OUTLIER_FACTOR * median_bytes && bytes >= total_bytes / 3;
-            let sum = rows.entry(if stands_out || sizes.len() == 1 { member } else { kind.clone() }).or_default();
+            let sum = rows
+                .entry(if stands_out || sizes.len() == 1 { member } else { kind.clone() })
+                .or_default();
             roles.0.into_iter().for_each(|(role, bytes)| sum.add(role, bytes));
         }
     }
-    let row = |(name, roles): (_, ByRole)| ModuleRow { name, bytes: roles.bytes(), roles: roles.largest_first() };
+    let row = |(name, roles): (_, ByRole)| ModuleRow {
+        name,
+        bytes: roles.bytes(),
+        roles: roles.largest_first(),
+    };
     let mut rows: Vec<_> = rows.into_iter().map(row).collect();
     rows.sort_by_key(|row| Reverse(row.bytes));
     rows.truncate(MAX_MODULES);

@@ -72,7 +72,12 @@ fn allocate_on_cpu(call: Call, real: impl FnOnce() -> usize) -> usize {
     if address != 0
         && let Some(mut lane) = recorder::enter(Scope::Other)
     {
-        allocations::before_allocation(&mut lane, Place::Host, address as u64, call.argument(0) as u64);
+        allocations::before_allocation(
+            &mut lane,
+            Place::Host,
+            address as u64,
+            call.argument(0) as u64,
+        );
         let (place, bytes, stack) =
             (Place::Host.code(), call.argument(0) as u64, stacks::capture(&mut lane));
         lane.write(

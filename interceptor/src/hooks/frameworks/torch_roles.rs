@@ -27,7 +27,7 @@ pub(super) struct Signal {
 
 const FORWARD_CALLS: &str = "modules, forward passes and buffers";
 
-pub(super) static SIGNALS: [Signal; 15] = [
+pub(super) static SIGNALS: [Signal; 16] = [
     Signal {
         tells: FORWARD_CALLS,
         hooks: framework_hooks! { before "_ZN5torch3jit6tracer15getTracingStateEv" => ask_if_tracing, },
@@ -48,6 +48,12 @@ pub(super) static SIGNALS: [Signal; 15] = [
         tells: "activations",
         hooks: framework_hooks! {
             "_ZN5torch8autograd13SavedVariableC1ERKN2at6TensorEbb" => save_for_backward,
+        },
+    },
+    Signal {
+        tells: "saved Python numbers from activations",
+        hooks: framework_hooks! { before
+            "_ZN2at6detail20scalar_tensor_staticERKN3c106ScalarESt8optionalINS1_10ScalarTypeEES5_INS1_6DeviceEE" => wrap_number,
         },
     },
     Signal {
@@ -185,6 +191,10 @@ fn offer_to_hooks(call: Call) {
     autograd::offer(unsafe { Tensor::behind(call.argument(2)) });
 }
 
+fn wrap_number(_: Call) {
+    thread::state().torch.is_wrapping_number.set(true);
+}
+
 fn number_node(_: Call, real: impl FnOnce() -> usize) -> usize {
     let number = real();
     NodeId::on_this_thread(number as u64).inspect(|&node| autograd::make_node(node));
@@ -240,7 +250,8 @@ fn change_gradient(call: Call) {
 /// `(name, ..)`
 fn open_range(call: Call) {
     // SAFETY: both of libstdc++'s strings start with the address of their characters.
-    let name = unsafe { CStr::from_ptr(memory::read::<*const c_char>(call.argument(RESULT_ARGUMENTS))) };
+    let name =
+        unsafe { CStr::from_ptr(memory::read::<*const c_char>(call.argument(RESULT_ARGUMENTS))) };
     optimizers::open_range(name.to_bytes());
 }
 
@@ -268,7 +279,8 @@ unsafe fn numbers<'a>(call: Call, index: usize) -> &'a [i64] {
 unsafe fn expect(call: Call, sizes: &[i64], strides: Option<&[i64]>, index: usize) {
     // SAFETY: the caller's promise.
     let [keys, dtype] = [1, 2].map(|offset| unsafe { call.variadic_argument(index + offset) });
-    let request = Request { sizes, strides, dtype: dtype as u8, is_on_gpu: keys & CUDA_BACKEND != 0 };
+    let request =
+        Request { sizes, strides, dtype: dtype as u8, is_on_gpu: keys & CUDA_BACKEND != 0 };
     allocations::expect((keys & (CPU_BACKEND | CUDA_BACKEND) != 0).then_some(request));
 }
 

@@ -228,15 +228,33 @@ impl<'a> LiveFrame<'a> {
 
     /// Its first local variable, which in a method is `self`.
     pub fn first_local<'g>(&self, gil: &'g Gil) -> Option<Object<'g>> {
+        // SAFETY: the frame owns it.
+        unsafe { Object::at(gil, self.address_of_first_local()?) }?.out_of_cell()
+    }
+
+    /// `id(args[0])`, in a function of `*args`. That needs no GIL, as a tuple never changes.
+    pub fn id_of_first_starred_argument(&self) -> Option<usize> {
+        let (tuple, items) =
+            (self.address_of_first_local()?, self.frames.interpreter.layout.tuple_items);
+        // SAFETY: the frame owns the object, which is checked to be a tuple.
+        unsafe {
+            let flags: u64 = read(read::<usize>(tuple + layout::TYPE) + layout::TYPE_FLAGS);
+            let has_item =
+                flags & layout::IS_TUPLE != 0 && read::<usize>(tuple + layout::SEQUENCE_LENGTH) > 0;
+            has_item.then(|| read(tuple + items))
+        }
+    }
+
+    /// Only for a hook on one of PyTorch's functions, in which the thread's frames are whole.
+    fn address_of_first_local(&self) -> Option<usize> {
         self.raw.runs_code().then_some(())?;
         let (code, interpreter) = (self.raw.code_address(), self.frames.interpreter);
-        // SAFETY: a thread that calls out with the GIL has whole frames, which own their code and
-        // their variables.
+        // SAFETY: a whole frame owns its code, which tells whether it has variables.
         unsafe {
             let has_locals = read::<usize>(code + layout::TYPE) == interpreter.code_type
                 && read::<i32>(code + interpreter.layout.code_local_count) > 0;
             let slot = has_locals.then_some(self.raw.address + interpreter.layout.frame_locals)?;
-            Object::at(gil, read::<usize>(slot) & !REFERENCE_TAGS)?.out_of_cell()
+            Some(read::<usize>(slot) & !REFERENCE_TAGS).filter(|&address| address != 0)
         }
     }
 

@@ -95,7 +95,8 @@ impl WeakReference {
         let (gil, functions) = (object.gil, object.gil.functions);
         // SAFETY: a live object, under the GIL. The error is our own.
         unsafe {
-            match gil.without_collection(|| invoke(functions.new_weak_reference, [object.address, 0]))
+            match gil
+                .without_collection(|| invoke(functions.new_weak_reference, [object.address, 0]))
             {
                 0 => Some(invoke(functions.clear_error, [])).and(None),
                 reference => Some(Self(reference)),
@@ -121,7 +122,8 @@ impl Object<'_> {
         // SAFETY: the field holds `None` or the object, which has no references while it is dying.
         unsafe {
             let object = Object::at(self.gil, read(self.address + layout::REFERENT))?;
-            let is_dead = read::<u32>(object.address) == 0 || object.address == self.gil.functions.none;
+            let is_dead =
+                read::<u32>(object.address) == 0 || object.address == self.gil.functions.none;
             (!is_dead).then_some(object)
         }
     }

@@ -65,7 +65,8 @@ pub fn current() -> Option<&'static Interpreter> {
 #[inline(always)]
 pub fn is_finalizing() -> bool {
     // SAFETY: it may be called at any time.
-    current().is_some_and(|interpreter| unsafe { invoke(interpreter.is_finalizing, []) } as i32 != 0)
+    current()
+        .is_some_and(|interpreter| unsafe { invoke(interpreter.is_finalizing, []) } as i32 != 0)
 }
 
 /// Looks at a module that has turned up in a stack, and so is fully loaded.

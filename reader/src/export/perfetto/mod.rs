@@ -120,12 +120,18 @@ impl Exporter<'_> {
                 let size = bytes.map(|bytes| units::bytes(bytes) + " ").unwrap_or_default();
                 tracks.begin(track, time_ns, &(size + name), bytes);
             }
-            TraceEvent::SliceEnds { process, account, key } => {
-                processes.get_mut(&process)?.slices.get_mut(&account)?.end(tracks, key, time_ns, &[])
-            }
+            TraceEvent::SliceEnds { process, account, key } => processes
+                .get_mut(&process)?
+                .slices
+                .get_mut(&account)?
+                .end(tracks, key, time_ns, &[]),
             TraceEvent::TensorEnds { process, account, key, labels } => {
                 let labels: Vec<_> = TENSOR_KEYS.map(Key::name).into_iter().zip(labels).collect();
-                processes.get_mut(&process)?.slices.get_mut(&Some(account))?.end(tracks, key, time_ns, &labels)
+                processes
+                    .get_mut(&process)?
+                    .slices
+                    .get_mut(&Some(account))?
+                    .end(tracks, key, time_ns, &labels)
             }
             TraceEvent::PhaseBegins { process, phase } => {
                 let ProcessTracks { phases, open_phases, .. } = processes.get_mut(&process)?;

@@ -32,6 +32,8 @@ impl Slices {
     }
 
     pub fn end_all(&mut self, tracks: &mut Tracks, time_ns: u64) {
-        std::mem::take(&mut self.open).into_values().for_each(|track| tracks.end(track, time_ns, &[]));
+        std::mem::take(&mut self.open)
+            .into_values()
+            .for_each(|track| tracks.end(track, time_ns, &[]));
     }
 }

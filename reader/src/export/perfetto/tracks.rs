@@ -146,7 +146,10 @@ impl<'a> Tracks<'a> {
             string_value: Some(text.clone()),
             name: (*name).into(),
         };
-        let event = TrackEvent { debug_annotations: labels.iter().map(annotation).collect(), ..TrackEvent::default() };
+        let event = TrackEvent {
+            debug_annotations: labels.iter().map(annotation).collect(),
+            ..TrackEvent::default()
+        };
         self.event(track, time_ns, EventType::SliceEnd, event);
     }
 
@@ -156,7 +159,8 @@ impl<'a> Tracks<'a> {
 }
 
 fn named(name: &str, bytes: Option<u64>) -> TrackEvent {
-    let annotation = |_| DebugAnnotation { uint_value: bytes, string_value: None, name: "bytes".into() };
+    let annotation =
+        |_| DebugAnnotation { uint_value: bytes, string_value: None, name: "bytes".into() };
     let debug_annotations = bytes.map(annotation).into_iter().collect();
     TrackEvent { name: name.into(), debug_annotations, ..TrackEvent::default() }
 }

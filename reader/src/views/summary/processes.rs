@@ -14,7 +14,13 @@ use std::io::{self, Write};
 const TRIVIAL_BYTES: u64 = 4 << 20;
 
 /// A job's ranks get twice `max_rows`.
-pub fn write(out: &mut dyn Write, style: Style, run: &Run, summary: &Summary, max_rows: usize) -> io::Result<()> {
+pub fn write(
+    out: &mut dyn Write,
+    style: Style,
+    run: &Run,
+    summary: &Summary,
+    max_rows: usize,
+) -> io::Result<()> {
     match (&summary.ranks, &summary.processes[..]) {
         (Some(ranks), processes) => write_ranks(out, style, run, ranks, processes, 2 * max_rows),
         (_, processes @ [_, _, ..]) => write_tree(out, style, run, processes, max_rows),

@@ -15,9 +15,12 @@ const MAX_ROLES_OF_MODULE: usize = 3;
 
 pub fn to_json(run: &Run, tensors: &TensorSummary) -> Value {
     let roles = |roles: &[(Role, u64)]| {
-        Value::from_iter(roles.iter().map(|(role, bytes)| json!({"name": role.name(), "bytes": bytes})))
+        Value::from_iter(
+            roles.iter().map(|(role, bytes)| json!({"name": role.name(), "bytes": bytes})),
+        )
     };
-    let module = |it: &ModuleRow| json!({"name": it.name, "bytes": it.bytes, "roles": roles(&it.roles)});
+    let module =
+        |it: &ModuleRow| json!({"name": it.name, "bytes": it.bytes, "roles": roles(&it.roles)});
     json!({
         "host": run.hosts[tensors.account.host],
         "device": tensors.account.device,
@@ -57,7 +60,11 @@ pub fn write(
     let moment = if tensors.is_at_failure { "the failure" } else { "their peak" };
     let step = tensors.in_step.map(|it| format!(", {}", describe(it))).unwrap_or_default();
     let (host, inferred) = (run.host_prefix(account.host), rows::inferred(tensors.is_inferred));
-    let heading = format!("Tensors on {host}{} at {moment}{step}: {}{inferred}", account.device, bytes(*total_bytes));
+    let heading = format!(
+        "Tensors on {host}{} at {moment}{step}: {}{inferred}",
+        account.device,
+        bytes(*total_bytes)
+    );
     writeln!(out, "{}", style.heading(&heading))?;
     let mut table = Table::new("rrl");
     for &(role, role_bytes) in &tensors.roles {
@@ -84,7 +91,12 @@ pub fn write(
                 format!("{} {}", rows::share(part, module.bytes), role.name())
             });
             let share = rows::share(module.bytes, *total_bytes);
-            table.row([bytes(module.bytes), share, module.name.clone(), roles.collect::<Vec<_>>().join(", ")]);
+            table.row([
+                bytes(module.bytes),
+                share,
+                module.name.clone(),
+                roles.collect::<Vec<_>>().join(", "),
+            ]);
         }
         table.write(out)?;
     }

@@ -44,18 +44,26 @@ pub fn write_text(
 ) -> io::Result<()> {
     // The roles take their room from the details. Lines that the user has asked for take none.
     let line_count = summary.featured.as_ref().map_or(0, |featured| featured.lines.shown.len());
-    let (max_lines, mut text) = (MAX_LINES + line_count.saturating_sub(DEFAULT_LINE_COUNT), Vec::new());
+    let (max_lines, mut text) =
+        (MAX_LINES + line_count.saturating_sub(DEFAULT_LINE_COUNT), Vec::new());
     for room in &ROOMS {
         text.clear();
         write_in(&mut text, style, run, summary, room)?;
-        if summary.tensors.is_none() || text.iter().filter(|&&it| it == b'\n').count() <= max_lines {
+        if summary.tensors.is_none() || text.iter().filter(|&&it| it == b'\n').count() <= max_lines
+        {
             break;
         }
     }
     out.write_all(&text)
 }
 
-fn write_in(out: &mut dyn Write, style: Style, run: &Run, summary: &Summary, room: &Room) -> io::Result<()> {
+fn write_in(
+    out: &mut dyn Write,
+    style: Style,
+    run: &Run,
+    summary: &Summary,
+    room: &Room,
+) -> io::Result<()> {
     if let Some((headline, lines)) = verdict(run, summary) {
         writeln!(out, "{}", style.alarm(&headline))?;
         lines.iter().try_for_each(|line| writeln!(out, "  {}", printable(line)))?;
@@ -88,13 +96,21 @@ fn write_in(out: &mut dyn Write, style: Style, run: &Run, summary: &Summary, roo
 }
 
 /// Gives those that it has shown.
-fn write_accounts<'a>(out: &mut dyn Write, run: &Run, summary: &'a Summary, max_rows: usize) -> io::Result<Vec<&'a AccountSummary>> {
+fn write_accounts<'a>(
+    out: &mut dyn Write,
+    run: &Run,
+    summary: &'a Summary,
+    max_rows: usize,
+) -> io::Result<Vec<&'a AccountSummary>> {
     if summary.accounts.is_empty() {
         return writeln!(out, "  No allocation was recorded.").map(|()| Vec::new());
     }
     let mut shown: Vec<_> = summary.accounts.iter().collect();
-    let is_led_with = |it: &AccountSummary| summary.tensors.as_ref().is_some_and(|of| of.account == it.account);
-    shown.sort_by_key(|it| Reverse((is_led_with(it), it.account.is_headline(), it.figures.peak_bytes)));
+    let is_led_with =
+        |it: &AccountSummary| summary.tensors.as_ref().is_some_and(|of| of.account == it.account);
+    shown.sort_by_key(|it| {
+        Reverse((is_led_with(it), it.account.is_headline(), it.figures.peak_bytes))
+    });
     let hidden = shown.split_off(shown.len().min(max_rows));
     shown.sort_by_key(|it| it.account.order());
     let mut table = Table::new("lrrrrrrl");
