@@ -29,7 +29,7 @@ pytestmark = pytest.mark.xdist_group("scenes")
 SCENES = """planted long_and_even checkpointed not_checkpointed kept_graphs kept_numbers
     evaluated_first two_optimizers two_kinds_of_optimizer with_closure stepped_in_backward
     called_directly served_by_threads resumed input_with_gradient failed_in_first_backward
-    failed_while_moving oddly_named dumped dumped_fused""".split()
+    failed_while_moving oddly_named averaged sharded dumped dumped_fused""".split()
 # Four layers of two matrices and two biases, of which the smaller is rounded up.
 PARAMETER_BYTES = 4 * (2 * 64 * 256 * 4 + 256 * 4 + 512)
 PLANTED = "Net.layers.2.mlp"
@@ -92,7 +92,8 @@ def test_equal_steps_fold_and_the_odd_one_stands_out(scenes):
     assert change[0]["name"] == "activations" and change[0]["delta_bytes"] > 2000 * 256 * 4 * 3
     tensors = run.summary()["tensors"]
     assert (tensors["step"], tensors["step_count"]) == (41, 81)
-    assert tensors["modules"][0]["name"] == "Net.layers.*.mlp"
+    # The backward pass has begun in the last layer, which holds cuBLAS's workspace too.
+    assert [it["name"] for it in tensors["modules"][:2]] == ["Net.layers.3.mlp", "Net.layers.*.mlp"]
 
 
 def test_diff_shows_what_checkpointing_saved(scenes):
@@ -130,6 +131,14 @@ def test_loaded_state_is_the_optimizers_before_any_step(scenes):
     assert roles == {"optimizer": 2 * PARAMETER_BYTES, "weights": PARAMETER_BYTES + 512}
 
 
+def test_a_copy_that_is_never_called_has_its_weights_and_modules(scenes):
+    run = scenes["averaged"]
+    assert run.bytes_by("role", "--at", "end")["weights"] == 2 * (PARAMETER_BYTES + 512)
+    assert run.bytes_by("module", "--at", "end")["Net.layers.1.mlp.down"] == 2 * (
+        64 * 256 * 4 + 512
+    )
+
+
 def test_an_inputs_gradient_is_not_among_the_gradients(scenes):
     assert "gradients" not in scenes["input_with_gradient"].bytes_by("role", "--at", "end")
 
@@ -147,6 +156,13 @@ def test_a_failure_while_moving_names_the_weights_so_far(scenes):
         "Sequential.0": 100 * MIB,
         "Sequential.1": 100 * MIB,
     }
+
+
+def test_fsdps_gathered_weights_are_no_activations(scenes):
+    roles = scenes["sharded"].bytes_by("role", "--at", "end")
+    # Three matrices of 4 MiB, whole and halved; and two halves of each as state.
+    assert (roles["weights"], roles["optimizer"]) == (18 * MIB, 12 * MIB)
+    assert roles["activations"] == 3 * 8 * 1024 * 4
 
 
 def test_a_modules_name_stays_text(scenes):

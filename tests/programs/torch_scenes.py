@@ -3,6 +3,7 @@
 They need a GPU of 256 MiB.
 """
 
+import copy
 import json
 import os
 import signal
@@ -12,6 +13,8 @@ import traceback
 
 import torch
 from torch import nn
+from torch.distributed.fsdp import fully_shard
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 MIB = 1 << 20
 
@@ -164,6 +167,13 @@ def resumed():
     return model, resumed
 
 
+def averaged():
+    model = Net().cuda()
+    average = copy.deepcopy(model)
+    train(model, adam(model))
+    return model, average
+
+
 def input_with_gradient():
     model, x = Net().cuda().requires_grad_(False), batch().requires_grad_()
     model(x).sum().backward()
@@ -185,6 +195,19 @@ def oddly_named():
     model = type("=1+1\033[2J", (Net,), {})().cuda()
     model.add_module("é,\n<b>", nn.Linear(2048, 2048, device="cuda"))
     train(model, adam(model))
+
+
+def sharded():
+    """Rank 0 of two. Each layer is gathered for its own pass."""
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    model = nn.Sequential(*[nn.Linear(1024, 1024, bias=False) for _ in range(3)]).cuda()
+    for module in [*model, model]:
+        fully_shard(module, reshard_after_forward=False)
+    (optimizer,) = adam(model)
+    for _ in range(2):
+        model(torch.ones(8, 1024, device="cuda")).sum().backward()
+        optimizer.step()
+    return model, optimizer, model(torch.ones(8, 1024, device="cuda"))
 
 
 def dumped(fused=False):

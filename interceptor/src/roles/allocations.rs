@@ -47,6 +47,7 @@ pub fn before_allocation(state: &mut LaneState, place: Place, address: u64, byte
             match functions.of(&frame) {
                 Function::InKvCache if is_large => role = Role::KvCache,
                 Function::SaveOnCpu => role = Role::Activations,
+                Function::Unshard => role = Role::Weights,
                 Function::MoveModule | Function::LoadOptimizerState => {
                     thread::state().torch.awaits_result.set(true)
                 }

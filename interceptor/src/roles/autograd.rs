@@ -30,10 +30,10 @@ pub fn offer(tensor: Tensor) {
 /// Whether the thread is in the function that `checkpoint` was given, and not just saving its inputs.
 fn is_checkpointed(functions: &mut Functions, frames: Frames) -> bool {
     // In some releases `apply` has no Python frame.
-    let mut inner = Function::ApplyFunction;
+    let mut inner = Function::ApplyCustom;
     for frame in frames.live() {
         match functions.of(&frame) {
-            Function::Checkpoint => return inner != Function::ApplyFunction,
+            Function::Checkpoint => return inner != Function::ApplyCustom,
             Function::InCheckpointing => return false,
             other => inner = other,
         }

@@ -13,6 +13,8 @@ pub enum Function {
     Construct,
     /// What `.cuda()` and `.to()` come to.
     MoveModule,
+    /// Makes the copy of an object for `deepcopy`.
+    Copy,
     NewParameter,
     /// Wraps the `step` of every subclass of `Optimizer`.
     StepOptimizer,
@@ -23,15 +25,17 @@ pub enum Function {
     /// The rest of that file, which saves the function's inputs.
     InCheckpointing,
     /// Runs a `torch.autograd.Function`.
-    ApplyFunction,
+    ApplyCustom,
     SaveOnCpu,
+    /// FSDP gives a parameter its memory back, to gather its shards there.
+    Unshard,
     InKvCache,
     Other,
 }
 
 /// The end of a file's path, a function's name or nothing for any, and what that is. The first
 /// match holds.
-const KNOWN: [(&str, &str, Function); 13] = [
+const KNOWN: [(&str, &str, Function); 16] = [
     ("torch/nn/modules/module.py", "_call_impl", Function::CallModule),
     ("torch/nn/modules/module.py", "_apply", Function::MoveModule),
     ("torch/nn/parameter.py", "__new__", Function::NewParameter),
@@ -44,8 +48,11 @@ const KNOWN: [(&str, &str, Function); 13] = [
     ("torch/utils/checkpoint.py", "checkpoint", Function::Checkpoint),
     ("torch/utils/checkpoint.py", "_checkpoint_impl", Function::Checkpoint),
     ("torch/utils/checkpoint.py", "", Function::InCheckpointing),
-    ("torch/autograd/function.py", "apply", Function::ApplyFunction),
+    ("torch/autograd/function.py", "apply", Function::ApplyCustom),
     ("torch/autograd/graph.py", "pack_to_cpu", Function::SaveOnCpu),
+    ("torch/distributed/utils.py", "_alloc_storage", Function::Unshard),
+    ("/_fsdp_param.py", "alloc_storage", Function::Unshard),
+    ("/copy.py", "_reconstruct", Function::Copy),
     ("transformers/cache_utils.py", "", Function::InKvCache),
     ("", "forward", Function::Forward),
     ("", "__init__", Function::Construct),

@@ -58,7 +58,9 @@ pub fn holders_of_data(object: Object<'_>) -> impl Iterator<Item = Tensor<'_>> {
     let tensor = Tensor::of(object);
     let is_wrapper = tensor.is_some_and(|tensor| tensor.block_address().is_none())
         && !matches!(object.class().name(), b"Tensor" | b"Parameter");
-    let attributes = is_wrapper.then(|| object.attributes()).flatten();
-    let inner = attributes.into_iter().flat_map(Object::items).filter_map(|it| Tensor::of(it.1));
-    tensor.into_iter().chain(inner)
+    let inner = is_wrapper.then_some(object).into_iter().flat_map(|wrapper| {
+        let in_dict = wrapper.attributes().into_iter().flat_map(Object::items).map(|it| it.1);
+        in_dict.chain(wrapper.slot_values())
+    });
+    tensor.into_iter().chain(inner.filter_map(Tensor::of))
 }

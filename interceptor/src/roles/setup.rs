@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 /// Some tree of modules has changed since its census.
 static HAS_CHANGES: AtomicBool = AtomicBool::new(false);
 
-/// The outermost module that the thread is building or moving; else one that it works on.
+/// The outermost module that the thread is building, copying or moving; else one that it works on.
 fn module_at_work<'g>(
     gil: &'g Gil,
     functions: &mut Functions,
@@ -22,7 +22,10 @@ fn module_at_work<'g>(
 ) -> Option<Object<'g>> {
     let of_modules = frames.live().filter_map(|frame| {
         let module = frame.first_local(gil).filter(|&object| is_module(object))?;
-        Some((matches!(functions.of(&frame), Function::Construct | Function::MoveModule), module))
+        Some(match functions.of(&frame) {
+            Function::Copy => (true, frame.locals(gil).filter(|&it| is_module(it)).last()?),
+            function => (matches!(function, Function::Construct | Function::MoveModule), module),
+        })
     });
     of_modules.max_by_key(|&(is_building, _)| is_building).map(|(_, module)| module)
 }

@@ -6,7 +6,7 @@ use super::framework_hooks;
 use crate::hooks::routes::Routes;
 use crate::raw::arch::RESULT_ARGUMENTS;
 use crate::raw::call::Call;
-use crate::raw::cpython::Gil;
+use crate::raw::cpython::{self, Gil};
 use crate::raw::thread::{self, Raised};
 use crate::raw::torch::{NodeId, Tensor};
 use crate::raw::{elf, memory};
@@ -124,7 +124,10 @@ pub(super) static SIGNALS: [Signal; 16] = [
 /// For when PyTorch has been loaded into Python: says what this release does not let us see.
 pub(super) fn check_signals(recorder: &Recorder) {
     // Otherwise only a stack would lead to the interpreter, and there may be none.
-    elf::find_map(|module| Some(stacks::look_for_interpreter(recorder, &module)).and(None::<()>));
+    elf::find_map(|module| {
+        stacks::look_for_interpreter(recorder, &module);
+        cpython::current()
+    });
     let is_defined = |hook: &&Routes| {
         elf::find_map(|module| module.symbol(hook.symbol).filter(|_| !module.is_own())).is_some()
     };

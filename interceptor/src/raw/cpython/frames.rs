@@ -226,16 +226,26 @@ impl<'a> LiveFrame<'a> {
         self.frames.live()
     }
 
-    /// Its first local variable, which in a method is `self`.
+    /// Those that are set, in order.
+    pub fn locals<'g>(&self, gil: &'g Gil) -> impl Iterator<Item = Object<'g>> {
+        // SAFETY: the frame owns them.
+        self.local_addresses()
+            .filter_map(|address| unsafe { Object::at(gil, address) }?.out_of_cell())
+    }
+
+    /// Its first variable, which in a method is `self`.
+    #[inline(always)]
     pub fn first_local<'g>(&self, gil: &'g Gil) -> Option<Object<'g>> {
         // SAFETY: the frame owns it.
-        unsafe { Object::at(gil, self.address_of_first_local()?) }?.out_of_cell()
+        unsafe { Object::at(gil, self.local_addresses().next()?) }?.out_of_cell()
     }
 
     /// `id(args[0])`, in a function of `*args`. That needs no GIL, as a tuple never changes.
     pub fn id_of_first_starred_argument(&self) -> Option<usize> {
-        let (tuple, items) =
-            (self.address_of_first_local()?, self.frames.interpreter.layout.tuple_items);
+        let (tuple, items) = (
+            self.local_addresses().next().filter(|&it| it != 0)?,
+            self.frames.interpreter.layout.tuple_items,
+        );
         // SAFETY: the frame owns the object, which is checked to be a tuple.
         unsafe {
             let flags: u64 = read(read::<usize>(tuple + layout::TYPE) + layout::TYPE_FLAGS);
@@ -245,16 +255,19 @@ impl<'a> LiveFrame<'a> {
         }
     }
 
-    /// Only for a hook on one of PyTorch's functions, in which the thread's frames are whole.
-    fn address_of_first_local(&self) -> Option<usize> {
-        self.raw.runs_code().then_some(())?;
+    /// 0 for one that is not set. Only for a hook on one of PyTorch's functions, in which the thread's
+    /// frames are whole.
+    #[inline(always)]
+    fn local_addresses(&self) -> impl Iterator<Item = usize> {
         let (code, interpreter) = (self.raw.code_address(), self.frames.interpreter);
-        // SAFETY: a whole frame owns its code, which tells whether it has variables.
+        // SAFETY: a whole frame owns its code, which tells how many variables it has.
         unsafe {
-            let has_locals = read::<usize>(code + layout::TYPE) == interpreter.code_type
-                && read::<i32>(code + interpreter.layout.code_local_count) > 0;
-            let slot = has_locals.then_some(self.raw.address + interpreter.layout.frame_locals)?;
-            Some(read::<usize>(slot) & !REFERENCE_TAGS).filter(|&address| address != 0)
+            let is_code =
+                self.raw.runs_code() && read::<usize>(code + layout::TYPE) == interpreter.code_type;
+            let count =
+                if is_code { read::<u32>(code + interpreter.layout.code_local_count) } else { 0 };
+            let first = self.raw.address + interpreter.layout.frame_locals;
+            (0..count as usize).map(move |index| read::<usize>(first + 8 * index) & !REFERENCE_TAGS)
         }
     }
 

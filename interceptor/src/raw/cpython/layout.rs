@@ -19,6 +19,12 @@ pub const SEQUENCE_LENGTH: usize = 16;
 pub const LIST_ITEMS: usize = 24;
 /// What a cell holds, and what a weak reference refers to.
 pub const REFERENT: usize = 16;
+/// Of a member's descriptor: its class, and its `PyMemberDef`, which has a kind and an offset.
+pub const DESCRIPTOR_CLASS: usize = 16;
+pub const DESCRIPTOR_MEMBER: usize = 40;
+pub const MEMBER_KIND: usize = 8;
+pub const MEMBER_OFFSET: usize = 16;
+pub const OBJECT_MEMBER: i32 = 16;
 pub const CODE_LOCATIONS: usize = 136;
 pub const BYTES_LENGTH: usize = 16;
 pub const BYTES_DATA: usize = 32;

@@ -122,6 +122,28 @@ impl<'g> Object<'g> {
         self.items().find(|item| item.0.is_text(key)).map(|item| item.1)
     }
 
+    /// What it holds in the `__slots__` of its own class.
+    pub fn slot_values(self) -> impl Iterator<Item = Self> {
+        let class = self.class();
+        let is_member = |it: &Self| {
+            !it.class().has_flag(layout::IS_HEAP_TYPE) && it.class().name() == b"member_descriptor"
+        };
+        let members = class
+            .own_attributes()
+            .into_iter()
+            .flat_map(Self::items)
+            .map(|it| it.1)
+            .filter(is_member);
+        // SAFETY: a descriptor that was made for this class tells where its instances own an object.
+        members.filter_map(move |descriptor| unsafe {
+            let member: usize = read(descriptor.address + layout::DESCRIPTOR_MEMBER);
+            let is_object = read::<usize>(descriptor.address + layout::DESCRIPTOR_CLASS)
+                == class.id()
+                && read::<i32>(member + layout::MEMBER_KIND) == layout::OBJECT_MEMBER;
+            is_object.then(|| self.field(read(member + layout::MEMBER_OFFSET))).flatten()
+        })
+    }
+
     /// Its `__dict__`.
     pub fn attributes(self) -> Option<Self> {
         let gil = self.gil;
@@ -157,9 +179,13 @@ impl<'g> Class<'g> {
 
     /// What its own body defines, if it was written in Python.
     pub fn attribute(self, name: &str) -> Option<Object<'g>> {
+        self.own_attributes()?.item(name)
+    }
+
+    fn own_attributes(self) -> Option<Object<'g>> {
         self.has_flag(layout::IS_HEAP_TYPE).then_some(())?;
         // SAFETY: such a type owns its dict.
-        unsafe { self.0.field(layout::TYPE_DICT) }?.item(name)
+        unsafe { self.0.field(layout::TYPE_DICT) }
     }
 
     /// Itself and the bases whose fields its instances have.
