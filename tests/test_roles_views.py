@@ -29,7 +29,8 @@ pytestmark = pytest.mark.xdist_group("scenes")
 SCENES = """planted long_and_even checkpointed not_checkpointed kept_graphs kept_numbers
     evaluated_first two_optimizers two_kinds_of_optimizer with_closure stepped_in_backward
     called_directly served_by_threads resumed input_with_gradient failed_in_first_backward
-    failed_while_moving oddly_named averaged sharded dumped dumped_fused""".split()
+    failed_while_moving failed_on_a_full_card oddly_named averaged sharded dumped
+    dumped_fused""".split()
 # Four layers of two matrices and two biases, of which the smaller is rounded up.
 PARAMETER_BYTES = 4 * (2 * 64 * 256 * 4 + 256 * 4 + 512)
 PLANTED = "Net.layers.2.mlp"
@@ -156,6 +157,11 @@ def test_a_failure_while_moving_names_the_weights_so_far(scenes):
         "Sequential.0": 100 * MIB,
         "Sequential.1": 100 * MIB,
     }
+
+
+def test_a_sliver_of_cache_on_a_full_card_is_no_fragmentation(scenes):
+    found = scenes["failed_on_a_full_card"].summary()["out_of_memory"]
+    assert found["cached_bytes"] >= found["bytes"] and found["cause"] == "real_use"
 
 
 def test_fsdps_gathered_weights_are_no_activations(scenes):

@@ -191,6 +191,12 @@ def failed_while_moving():
     nn.Sequential(*[nn.Linear(4096, 6400, bias=False) for _ in range(3)]).cuda()
 
 
+def failed_on_a_full_card():
+    """The cache has nearly 2 MiB, in a segment that is for small tensors only."""
+    kept = [torch.empty(size, dtype=torch.uint8, device="cuda") for size in (250 * MIB, 1)]
+    kept.append(torch.empty(3 * MIB // 2, dtype=torch.uint8, device="cuda"))
+
+
 def oddly_named():
     model = type("=1+1\033[2J", (Net,), {})().cuda()
     model.add_module("é,\n<b>", nn.Linear(2048, 2048, device="cuda"))

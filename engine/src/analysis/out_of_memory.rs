@@ -3,6 +3,9 @@
 use crate::replay::{Account, Failure, Replayed};
 use crate::run::Run;
 
+/// Any allocator leaves a little unused. A cache below this part of the device is not to blame.
+const SLIGHT_CACHES_PER_DEVICE: u64 = 50;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     /// The framework's cache held enough, but in no one piece.
@@ -72,7 +75,9 @@ impl OutOfMemory {
     /// `None` on the host, whose limits the log does not hold, and where lost events leave it open.
     pub fn cause(&self) -> Option<Cause> {
         let (asked, cached) = (self.failure.bytes, self.cached_bytes().unwrap_or(0));
-        if cached >= asked {
+        let is_slight =
+            self.capacity_bytes.is_some_and(|all| cached < all / SLIGHT_CACHES_PER_DEVICE);
+        if cached >= asked && !is_slight {
             return Some(Cause::Fragmentation);
         }
         let capacity = self.capacity_bytes?;
