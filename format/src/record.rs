@@ -177,6 +177,32 @@ records! {
     49 PhaseEnd {}
     /// The program has an optimizer, which need not have taken a step yet.
     50 OptimizerMade {}
+
+    /// Starts a census of Python's objects. `occasion` is a `CensusOccasion`.
+    51 CensusBegin { occasion: u64 }
+    /// What keeps the lane's next `Held` blocks alive. `flags` holds the `holder_flags`.
+    52 Holder { path: Text, flags: u64 }
+    /// The live tensor block at `address` belongs to the last `Holder`, unless an earlier one has it.
+    53 Held { address: u64 }
+    54 CensusEnd {}
+
+    /// A GPU's context is made, under the number that `ContextEnd` and `CudaAlloc` use.
+    55 ContextBegin { context: u64, place: u64, stack: u64 }
+    /// The lane's thread has begun, and its stack stays until it is joined or detached.
+    56 JoinableThread { handle: u64, stack_bytes: u64 }
+    /// A thread is being joined or detached. It may not have begun yet.
+    57 ThreadRelease { handle: u64 }
+    /// So much of a framework's pinned block is now in use by a tensor; 0 once that has gone.
+    58 PinnedUse { address: u64, bytes: u64 }
+}
+
+pub mod holder_flags {
+    /// Only dead cycles refer to it. The path then starts at an object of one of them.
+    pub const GARBAGE: u64 = 1;
+    /// The path ends at a tensor whose autograd graph has saved the block.
+    pub const THROUGH_GRAPH: u64 = 2;
+    /// The path leads through an exception's traceback.
+    pub const THROUGH_TRACEBACK: u64 = 4;
 }
 
 pub mod failure_flags {
@@ -269,6 +295,14 @@ coded! {
         2 Forward "forward"
         3 Backward "backward"
         4 Optimizer "optimizer"
+    }
+}
+
+coded! {
+    CensusOccasion {
+        0 Periodic "periodic"
+        1 OutOfMemory "oom"
+        2 Exit "exit"
     }
 }
 

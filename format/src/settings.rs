@@ -6,6 +6,7 @@ pub const OUT: &str = "MEMHOOK_OUT";
 pub const HOST: &str = "MEMHOOK_HOST";
 pub const STACKS: &str = "MEMHOOK_STACKS";
 pub const ROLES: &str = "MEMHOOK_ROLES";
+pub const HOLDERS: &str = "MEMHOOK_HOLDERS";
 pub const MAX_LOG: &str = "MEMHOOK_MAX_LOG";
 pub const BUFFERED: &str = "MEMHOOK_BUFFERED";
 /// Set for children: the id of their process tree.
@@ -54,6 +55,7 @@ const OTHER_LOGGED_VARIABLES: &[&str] = &[
     "PYTHONMALLOC",
     STACKS,
     ROLES,
+    HOLDERS,
 ];
 /// All that a log keeps of the environment, which may hold secrets.
 pub const LOGGED_VARIABLES: [&[&str]; 3] = [RANK_VARIABLES, JOB_VARIABLES, OTHER_LOGGED_VARIABLES];
