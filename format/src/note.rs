@@ -110,6 +110,25 @@ pub struct ProcessSample {
     pub file_bytes: Option<u64>,
     pub shared_bytes: Option<u64>,
     pub cgroup_limit_bytes: Option<u64>,
+    /// The address space of glibc's malloc arenas, in use or not. Only some samples have it, or `pages`.
+    #[serde(skip)]
+    pub malloc_arena_bytes: Option<u64>,
+    #[serde(skip)]
+    pub pages: Option<PageSample>,
+}
+
+/// What only a walk of a process's page tables tells. In a share, a page that N processes have
+/// counts for 1/N.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PageSample {
+    /// Its share of all its pages.
+    pub pss_bytes: u64,
+    pub file_share_bytes: Option<u64>,
+    pub shared_memory_share_bytes: Option<u64>,
+    /// Written pages that no other process has.
+    pub private_dirty_bytes: Option<u64>,
+    /// Its share of its threads' stacks.
+    pub stack_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

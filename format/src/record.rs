@@ -188,12 +188,14 @@ records! {
 
     /// A GPU's context is made, under the number that `ContextEnd` and `CudaAlloc` use.
     55 ContextBegin { context: u64, place: u64, stack: u64 }
-    /// The lane's thread has begun, and its stack stays until it is joined or detached.
-    56 JoinableThread { handle: u64, stack_bytes: u64 }
+    /// The lane's thread has begun, on a stack of the C library's. That stays until the thread has
+    /// both ended and been released.
+    56 ThreadBegin { handle: u64, stack_bytes: u64, is_joinable: u64 }
+    57 ThreadEnd { handle: u64 }
     /// A thread is being joined or detached. It may not have begun yet.
-    57 ThreadRelease { handle: u64 }
-    /// So much of a framework's pinned block is now in use by a tensor; 0 once that has gone.
-    58 PinnedUse { address: u64, bytes: u64 }
+    58 ThreadRelease { handle: u64 }
+    /// A tensor may lie at the start of this pinned block, until the heap block `storage` is freed.
+    59 PinnedUse { address: u64, bytes: u64, storage: u64 }
 }
 
 pub mod holder_flags {

@@ -10,7 +10,7 @@
 //! A figure that follows from others is listed less what they predict, so that it seldom changes.
 
 use crate::chunk::{ChunkId, Malformed};
-use crate::note::{GpuSample, PowerRails, ProcessSample, Sample};
+use crate::note::{GpuSample, PageSample, PowerRails, ProcessSample, Sample};
 use crate::number::{self, Checksum, MAX_NUMBER_BYTES, unzigzag, zigzag};
 
 /// As powers of two: a byte, a page, and the two sizes in which GPUs hand out memory.
@@ -134,6 +134,18 @@ fn values_of(Sample { monotonic_ns, processes, gpus, rails }: &Sample) -> Vec<u6
         let rest = less(process.rss_bytes, sum(parts));
         push_figures(&mut values, &[anonymous, file, shared, rest, process.cgroup_limit_bytes]);
     }
+    let fixed_count = values.len();
+    for ProcessSample { pages, malloc_arena_bytes, .. } in processes {
+        let figures = pages.map(|it| {
+            let (file, shared) = (it.file_share_bytes, it.shared_memory_share_bytes);
+            [Some(it.pss_bytes), file, shared, it.private_dirty_bytes, it.stack_bytes]
+        });
+        let figures: [_; 5] = figures.unwrap_or_default();
+        push_figures(&mut values, &[&figures[..], &[*malloc_arena_bytes]].concat());
+    }
+    if values[fixed_count..].iter().all(|&value| value == 0) {
+        values.truncate(fixed_count);
+    }
     values
 }
 
@@ -165,8 +177,22 @@ impl Values<'_> {
             let [gpu_mw, cpu_mw, cpu_and_gpu_mw, total_mw] = self.figures()?;
             rails = Some(PowerRails { gpu_mw, cpu_mw, cpu_and_gpu_mw, total_mw });
         }
-        let (gpus, processes) = (self.list(Self::gpu)?, self.list(Self::process)?);
+        let (gpus, mut processes) = (self.list(Self::gpu)?, self.list(Self::process)?);
+        processes.iter_mut().for_each(|process| self.occasional_figures(process));
         Some(Sample { monotonic_ns, processes, gpus, rails })
+    }
+
+    fn occasional_figures(&mut self, process: &mut ProcessSample) {
+        let [pss, file, shared, private_dirty_bytes, stack_bytes, arenas] =
+            self.figures().unwrap_or_default();
+        process.malloc_arena_bytes = arenas;
+        process.pages = pss.map(|pss_bytes| PageSample {
+            pss_bytes,
+            file_share_bytes: file,
+            shared_memory_share_bytes: shared,
+            private_dirty_bytes,
+            stack_bytes,
+        });
     }
 
     fn gpu(&mut self) -> Option<GpuSample> {
@@ -193,6 +219,7 @@ impl Values<'_> {
             file_bytes,
             shared_bytes,
             cgroup_limit_bytes,
+            ..ProcessSample::default()
         })
     }
 }

@@ -5,10 +5,14 @@ use crate::run::Run;
 
 /// Any allocator leaves a little unused. A cache below this part of the device is not to blame.
 const SLIGHT_CACHES_PER_DEVICE: u64 = 50;
+/// The same in a first pass, which would have gone on to ask for an unknown amount.
+const SLIGHT_CACHES_IN_FIRST_PASS: u64 = 10;
+/// Without samples, this part of a device is allowed for its context.
+const CONTEXTS_PER_DEVICE: u64 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
-    /// The framework's cache held enough, but in no one piece.
+    /// The framework's cache held enough to go on, but in no one piece.
     Fragmentation,
     /// The request alone is more than the device has.
     LargerThanDevice,
@@ -34,6 +38,20 @@ pub struct OutOfMemory {
     pub failure: Failure,
     pub account: Account,
     pub capacity_bytes: Option<u64>,
+    /// If it came in a forward or backward pass: how much more the previous one had at its highest.
+    /// The inner `None` is for a first pass.
+    pub further_bytes: Option<Option<u64>>,
+    pub beside: Beside,
+}
+
+/// What samples tell of the rest of the device at a failure.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Beside {
+    /// The process's own context and modules.
+    pub unhooked_bytes: Option<u64>,
+    pub others_bytes: u64,
+    /// The pid of the other process that held most, if that one was recorded too.
+    pub largest_other: Option<u32>,
 }
 
 impl OutOfMemory {
@@ -52,7 +70,14 @@ impl OutOfMemory {
                     let account = Account::merged(run, &run.processes[process], failure.account);
                     let capacity_bytes =
                         account.gpu.and_then(|gpu| run.devices[gpu].info.capacity_bytes);
-                    Self { process, failure: failure.clone(), account, capacity_bytes }
+                    Self {
+                        process,
+                        failure: failure.clone(),
+                        account,
+                        capacity_bytes,
+                        further_bytes: None,
+                        beside: Beside::default(),
+                    }
                 });
             failures
                 .filter(|offer| is_wanted(&offer.account, &offer.failure))
@@ -75,9 +100,14 @@ impl OutOfMemory {
     /// `None` on the host, whose limits the log does not hold, and where lost events leave it open.
     pub fn cause(&self) -> Option<Cause> {
         let (asked, cached) = (self.failure.bytes, self.cached_bytes().unwrap_or(0));
-        let is_slight =
-            self.capacity_bytes.is_some_and(|all| cached < all / SLIGHT_CACHES_PER_DEVICE);
-        if cached >= asked && !is_slight {
+        let needed = asked.max(self.further_bytes.flatten().unwrap_or(0));
+        let part = if self.further_bytes == Some(None) {
+            SLIGHT_CACHES_IN_FIRST_PASS
+        } else {
+            SLIGHT_CACHES_PER_DEVICE
+        };
+        let is_worth_undoing = self.capacity_bytes.is_none_or(|all| cached >= all / part);
+        if cached >= needed && is_worth_undoing {
             return Some(Cause::Fragmentation);
         }
         let capacity = self.capacity_bytes?;
@@ -86,10 +116,16 @@ impl OutOfMemory {
         }
         // After a loss, the framework's own figure is the least that the driver's can be.
         let driver_bytes = self.failure.driver_bytes.or(self.failure.reserved_bytes)?;
-        if driver_bytes.saturating_sub(cached).saturating_add(asked) > capacity - capacity / 10 {
+        let Beside { unhooked_bytes, others_bytes, .. } = self.beside;
+        let packed_bytes = (driver_bytes.saturating_sub(cached).saturating_add(needed))
+            .saturating_add(unhooked_bytes.unwrap_or(capacity / CONTEXTS_PER_DEVICE));
+        let known_bytes =
+            driver_bytes.saturating_add(asked).saturating_add(unhooked_bytes.unwrap_or(0));
+        let left_bytes = capacity.saturating_sub(others_bytes);
+        if packed_bytes > capacity {
             Some(Cause::RealUse)
-        } else if driver_bytes.saturating_add(asked) > capacity {
-            Some(Cause::Fragmentation)
+        } else if known_bytes > left_bytes && packed_bytes <= left_bytes {
+            Some(if is_worth_undoing { Cause::Fragmentation } else { Cause::RealUse })
         } else {
             self.failure.driver_bytes.map(|_| Cause::NotByItsOwnBlocks)
         }

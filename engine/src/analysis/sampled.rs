@@ -1,11 +1,15 @@
 //! What the samples say about the chosen processes. Every figure here is sampled, none exact.
 
+use super::pss::{ProcessReading, PssFollower, PssPeak};
 use super::thinning::{Reading, Thinning};
 use crate::replay::Request;
 use crate::run::{Run, readings_on};
 use memhook_common::FastSet;
 use memhook_format::note::{GpuSample, PowerRails, ProcessSample, Sample};
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+
+const MAX_READINGS_OF_PROCESS: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub struct HostReading {
@@ -31,6 +35,9 @@ pub struct SampledHost {
     pub fullest: ProcessSample,
     /// How many processes that is the sum of.
     pub process_count: usize,
+    pub pss: Option<PssPeak>,
+    /// The samples that have a process's occasional figures. Of many, the highs and lows.
+    pub by_pid: BTreeMap<u32, Vec<ProcessReading>>,
     pub mean_rails: Option<PowerRails>,
     pub sample_count: usize,
     /// Of a long run, the highs and lows.
@@ -46,6 +53,8 @@ pub struct SampledGpu {
     pub mean_used_bytes: Option<u64>,
     pub mean_power_mw: Option<u64>,
     pub peak_power_mw: Option<u64>,
+    /// The most that each chosen process had there.
+    pub by_pid: BTreeMap<u32, u64>,
     /// Of a long run, the highs and lows.
     pub readings: Vec<GpuReading>,
 }
@@ -113,6 +122,10 @@ impl Sampled {
         answers
     }
 
+    pub fn host(&self, host: usize) -> Option<&SampledHost> {
+        self.hosts.iter().find(|sampled| sampled.host == host)
+    }
+
     pub fn gpu(&self, gpu: usize) -> Option<&SampledGpu> {
         self.gpus.iter().find(|sampled| sampled.gpu == gpu)
     }
@@ -122,6 +135,9 @@ impl Sampled {
 struct OnHost<'a> {
     times_ns: RangeInclusive<u64>,
     pids: FastSet<u32>,
+    forked_pids: FastSet<u32>,
+    pss: PssFollower,
+    by_pid: BTreeMap<u32, Thinning<ProcessReading>>,
     so_far: SampledHost,
     readings: Thinning<HostReading>,
     rails: Option<[Mean; 4]>,
@@ -140,6 +156,7 @@ struct OnGpu<'a> {
 impl<'a> OnHost<'a> {
     fn new(run: &'a Run, request: &Request, host: usize, max_readings: usize) -> Self {
         let chosen = request.processes.iter().map(|&process| &run.processes[process]);
+        let chosen = chosen.filter(|it| it.host == host);
         let devices = run.devices.iter().enumerate().filter(|(_, device)| device.host == host);
         let gpus = devices.filter_map(|(gpu, device)| {
             Some(OnGpu {
@@ -153,7 +170,10 @@ impl<'a> OnHost<'a> {
         });
         Self {
             times_ns: request.from_ns..=request.to_ns,
-            pids: chosen.filter(|it| it.host == host).map(|it| it.info.pid).collect(),
+            pids: chosen.clone().map(|it| it.info.pid).collect(),
+            forked_pids: chosen.filter(|it| it.is_fork()).map(|it| it.info.pid).collect(),
+            pss: PssFollower::default(),
+            by_pid: BTreeMap::new(),
             so_far: SampledHost { host, ..SampledHost::default() },
             readings: Thinning::new(max_readings),
             rails: None,
@@ -176,7 +196,21 @@ impl<'a> OnHost<'a> {
                 file_bytes: sum(chosen().map(|process| process.file_bytes)),
                 shared_bytes: sum(chosen().map(|process| process.shared_bytes)),
                 cgroup_limit_bytes: chosen().filter_map(|process| process.cgroup_limit_bytes).min(),
+                ..ProcessSample::default()
             };
+        }
+        let all: Vec<_> = chosen().collect();
+        let is_whole_job = all.len() == sample.processes.len();
+        let readings =
+            self.pss.add(time_ns, &all, |pid| self.forked_pids.contains(&pid), is_whole_job);
+        for (process, reading) in all.iter().zip(readings) {
+            let kept = self
+                .by_pid
+                .entry(process.pid)
+                .or_insert_with(|| Thinning::new(MAX_READINGS_OF_PROCESS));
+            if reading.arena_bytes.or(reading.private_bytes).is_some() {
+                kept.add(reading);
+            }
         }
         self.so_far.sample_count += 1;
         let power_mw = sample.rails.and_then(|rails| rails.total_mw);
@@ -197,7 +231,14 @@ impl<'a> OnHost<'a> {
             let [gpu_mw, cpu_mw, cpu_and_gpu_mw, total_mw] = means.map(Mean::get);
             PowerRails { gpu_mw, cpu_mw, cpu_and_gpu_mw, total_mw }
         });
-        let host = SampledHost { mean_rails, readings: self.readings.readings, ..self.so_far };
+        let by_pid = self.by_pid.into_iter().map(|(pid, it)| (pid, it.readings)).collect();
+        let host = SampledHost {
+            mean_rails,
+            pss: self.pss.peak(),
+            by_pid,
+            readings: self.readings.readings,
+            ..self.so_far
+        };
         answer.hosts.extend((host.sample_count > 0).then_some(host));
         answer.gpus.extend(self.gpus.into_iter().filter(|gpu| gpu.is_seen).map(|gpu| SampledGpu {
             mean_used_bytes: gpu.used_bytes.get(),
@@ -214,6 +255,10 @@ impl OnGpu<'_> {
             (sample, &mut self.so_far);
         let own_bytes =
             sum(sample.processes.iter().map(|&(pid, bytes)| pids.contains(&pid).then_some(bytes)));
+        for &(pid, bytes) in sample.processes.iter().filter(|it| pids.contains(&it.0)) {
+            let most = so_far.by_pid.entry(pid).or_default();
+            *most = bytes.max(*most);
+        }
         so_far.most_used_bytes = so_far.most_used_bytes.max(used_bytes);
         so_far.least_free_bytes = so_far.least_free_bytes.into_iter().chain(free_bytes).min();
         so_far.peak_power_mw = so_far.peak_power_mw.max(power_mw);

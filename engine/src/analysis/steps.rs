@@ -54,6 +54,12 @@ struct Level {
     first_optimizer_growth_bytes: i64,
     /// The number of the last failure on its device, and where that was.
     last_failure: Option<(u64, Position)>,
+    /// How much more than then the passes before had needed.
+    further_at_failure_bytes: Option<u64>,
+    /// Where the last forward pass began, and the highest in any pass since.
+    pass_bytes: Option<[u64; 2]>,
+    /// How far it rose from the forward pass before that.
+    last_rise_bytes: Option<u64>,
 }
 
 /// One way of counting.
@@ -206,6 +212,10 @@ impl InProcess {
         } else if !self.open.contains(&Phase::Optimizer) {
             optimizer_keys.clear();
         }
+        for level in self.levels.iter_mut().filter(|_| phase == Phase::Forward) {
+            let last = level.pass_bytes.replace([level.total_bytes; 2]);
+            level.last_rise_bytes = last.map(|[start, highest]| highest - start);
+        }
         (self.by_forward.has_work, self.by_optimizer.has_work) = (true, true);
         self.open.push(phase);
     }
@@ -275,6 +285,19 @@ impl Steps {
         state.resolve(state.levels[position].last_failure.filter(|it| it.0 == number)?.1)
     }
 
+    /// See `OutOfMemory::further_bytes`.
+    pub fn further_bytes(
+        &self,
+        process: usize,
+        account: usize,
+        number: u64,
+    ) -> Option<Option<u64>> {
+        let phase = self.at_failure(process, account, number)?.phase;
+        let (state, position) = self.level(process, account)?;
+        matches!(phase, Phase::Forward | Phase::Backward)
+            .then_some(state.levels[position].further_at_failure_bytes)
+    }
+
     pub fn first_optimizer_growth_bytes(&self, process: usize, account: usize) -> i64 {
         let level = self.level(process, account).map(|(state, position)| state.levels[position]);
         level.map_or(0, |level| level.first_optimizer_growth_bytes)
@@ -297,6 +320,10 @@ impl Steps {
             (state.position(), &mut state.levels[position]);
         level.total_bytes = level.total_bytes.wrapping_add_signed(change.delta_bytes);
         level.change_count += 1;
+        if let Some([_, highest]) = level.pass_bytes.as_mut().filter(|_| phase != Phase::Optimizer)
+        {
+            *highest = level.total_bytes.max(*highest);
+        }
         if (number, phase) == (1, Phase::Optimizer) {
             level.first_optimizer_growth_bytes += change.delta_bytes;
         }
@@ -340,7 +367,15 @@ impl Observer for Steps {
                 let (failure, place) = (Some((key, state.position())), account.place());
                 let on_device =
                     state.levels.iter_mut().filter(|level| level.local.place() == place);
-                on_device.for_each(|level| level.last_failure = failure);
+                for level in on_device {
+                    let expected = level
+                        .pass_bytes
+                        .zip(level.last_rise_bytes)
+                        .map(|([start, _], rise)| start.saturating_add(rise));
+                    level.further_at_failure_bytes =
+                        expected.map(|it| it.saturating_sub(level.total_bytes));
+                    level.last_failure = failure;
+                }
             }
             Event::End => {
                 state.has_ended = true;

@@ -1,5 +1,6 @@
 //! The kinds of names.
 
+use super::allocators::Allocator;
 use crate::replay::{Detail, Stacks};
 use serde::{Deserialize, Serialize};
 
@@ -26,10 +27,12 @@ pub enum Key {
     },
     Phase,
     Shape,
+    /// Only a census tells it, and no origin.
+    Holder,
 }
 
 impl Key {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Line,
         Self::Function,
         Self::Stack,
@@ -43,6 +46,7 @@ impl Key {
         Self::Module { depth: 0 },
         Self::Phase,
         Self::Shape,
+        Self::Holder,
     ];
 
     pub fn name(self) -> &'static str {
@@ -60,12 +64,13 @@ impl Key {
             Self::Module { .. } => "module",
             Self::Phase => "phase",
             Self::Shape => "shape",
+            Self::Holder => "holder",
         }
     }
 
     /// Only a framework's layer has more than one row under such a key.
     pub fn is_of_tensors(self) -> bool {
-        matches!(self, Self::Role | Self::Module { .. } | Self::Phase | Self::Shape)
+        matches!(self, Self::Role | Self::Module { .. } | Self::Phase | Self::Shape | Self::Holder)
     }
 
     /// The least that a replay must keep.
@@ -132,6 +137,16 @@ pub struct Label {
     pub is_inherited: bool,
     /// The file and line, for `Key::Line`.
     pub source: Option<(String, u32)>,
+    /// Made by this runtime's threads, which are inferred to have worked for the line.
+    pub runtime: Option<String>,
+    /// The bytes are this allocator's arenas, and belong to no line.
+    pub allocator: Option<Allocator>,
+}
+
+impl Label {
+    pub fn of_line((file, line): (String, u32)) -> Self {
+        Self { name: format!("{file}:{line}"), source: Some((file, line)), ..Self::default() }
+    }
 }
 
 impl From<&str> for Label {

@@ -1,7 +1,9 @@
 //! Gives each kind of label, for the origins of any process.
 
+use super::allocators::Allocator;
 use super::frames::{Frames, Known};
 use super::label::{Frame, Key, Label, NO_MODULE, NO_STACK};
+use super::picking::Placed;
 use super::source::Sources;
 use super::symbols::Symbols;
 use crate::ownership::Ownership;
@@ -10,6 +12,7 @@ use crate::run::Run;
 use foldhash::quality::FixedState;
 use memhook_common::{FastMap, limited};
 use memhook_format::note::Note;
+use memhook_format::record::Layer;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
@@ -20,6 +23,8 @@ pub struct ProcessOrigins<'a> {
     pub process: usize,
     pub origins: &'a Origins,
 }
+
+pub type LineIdentity = (Option<Placed>, Option<Allocator>);
 
 pub struct Namer {
     ownership: Arc<Ownership>,
@@ -58,7 +63,11 @@ impl Namer {
         let (origins, origin) = (of.origins, of.origins.origins.get(origin_id));
         let name = match key {
             Key::Line | Key::Function => {
-                return self.frames(of).place(origin.stack, origin.lineage, key);
+                let opener =
+                    |namer: &mut Self| namer.frames(of).place(origin.stack, origin.lineage, key);
+                return self
+                    .allocator(of, origin_id)
+                    .map_or_else(|| opener(self), Allocator::label);
             }
             Key::Stack => {
                 let frames = self.stack(of, origin_id).into_iter().rev();
@@ -73,7 +82,7 @@ impl Namer {
                 return Label {
                     name: origins.range_path(origin.range),
                     is_inherited: origin.is_range_inherited,
-                    source: None,
+                    ..Label::default()
                 };
             }
             Key::Thread => {
@@ -95,8 +104,26 @@ impl Namer {
                 0 => "(no shape)".into(),
                 shape => origins.names.get(shape).clone(),
             },
+            Key::Holder => "(no census)".into(),
         };
         Label { name, ..Label::default() }
+    }
+
+    fn allocator(&mut self, of: ProcessOrigins, origin: u32) -> Option<Allocator> {
+        let origin = of.origins.origins.get(origin);
+        (origin.account.layer() == Some(Layer::Mmap)).then_some(())?;
+        self.frames(of).allocator(origin.stack, origin.block_bytes)
+    }
+
+    /// The line that was running, even if it only opened an allocator's arena.
+    pub fn running_line(&mut self, of: ProcessOrigins, origin: u32) -> Label {
+        let origin = of.origins.origins.get(origin);
+        self.frames(of).place(origin.stack, origin.lineage, Key::Line)
+    }
+
+    /// The own line that called the function which has the origin's line.
+    pub fn caller(&mut self, of: ProcessOrigins, origin: u32) -> Option<Label> {
+        self.frames(of).caller(of.origins.origins.get(origin).stack)
     }
 
     /// Positions in `named_frames`, innermost first. A missing stack gets one that says so.
@@ -122,9 +149,9 @@ impl Namer {
     }
 
     /// Origins for which this is equal have the same `Key::Line` label.
-    pub fn line_identity(&mut self, of: ProcessOrigins, origin: u32) -> Option<(u32, bool)> {
-        let origin = of.origins.origins.get(origin);
-        self.frames(of).line_frame(origin.stack, origin.lineage)
+    pub fn line_identity(&mut self, of: ProcessOrigins, origin: u32) -> LineIdentity {
+        let (allocator, origin) = (self.allocator(of, origin), of.origins.origins.get(origin));
+        (self.frames(of).line_frame(origin.stack, origin.lineage), allocator)
     }
 
     /// Whether the stack, or one that started its thread, has a frame of the user's.

@@ -4,7 +4,18 @@ use super::frames::Frames;
 use super::label::{Key, Label, NO_STACK};
 use super::stack::{Parts, python_frames};
 use crate::ownership::libraries;
-use crate::replay::RawFrame;
+use crate::replay::{Lineage, RawFrame};
+
+/// What gives an origin its line. Frames are named ones.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Placed {
+    /// A frame of its own stack.
+    At(u32),
+    /// The frame where its thread was started.
+    Inherited(u32),
+    /// Its thread is a runtime's, which was started by this stack and works for the call at this frame.
+    Serving { started_by: u32, frame: Option<u32> },
+}
 
 impl Frames<'_> {
     /// The innermost named frame of own code.
@@ -58,27 +69,67 @@ impl Frames<'_> {
         Some(self.named_ids(frame?)[0])
     }
 
-    /// The named frame that gives the line, and whether it is from where the thread was started.
-    pub fn line_frame(&mut self, stack: u32, lineage: u32) -> Option<(u32, bool)> {
-        self.own_or_inherited(stack, lineage).or_else(|| Some((self.library_frame(stack)?, false)))
+    /// The own frame that called the innermost one's function, from another line.
+    pub fn caller(&mut self, stack: u32) -> Option<Label> {
+        let line = self.own_frame(stack).and_then(|frame| self.named.get(frame).location())?;
+        let parts = Parts::of(self.origins, stack);
+        let has_native = parts.native.iter().any(|&frame| self.may_be_own(frame));
+        let frames = if has_native {
+            self.woven(&parts)
+        } else {
+            python_frames(self.origins, stack).collect()
+        };
+        let own: Vec<_> = frames.into_iter().filter(|&frame| self.may_be_own(frame)).collect();
+        own.into_iter().find_map(|frame| {
+            let ids = self.named_ids(frame).to_vec();
+            let mut named = ids.into_iter().map(|id| self.named.get(id));
+            let caller =
+                named.find(|it| it.is_own && it.location().is_some_and(|at| at != line))?;
+            caller.file.clone().zip(caller.line).map(Label::of_line)
+        })
+    }
+
+    pub fn line_frame(&mut self, stack: u32, lineage: u32) -> Option<Placed> {
+        let Some((frame, is_inherited)) = self.own_or_inherited(stack, lineage) else {
+            return self.library_frame(stack).map(Placed::At);
+        };
+        // A thread that own native code has started is no runtime's.
+        let is_python = self.named.get(frame).binary.is_none();
+        Some(match *self.origins.lineages.get(lineage) {
+            _ if !is_inherited => Placed::At(frame),
+            Lineage { stack: started_by, served: Some(served), .. } if is_python => {
+                match self.own_frame(served) {
+                    Some(now) if now == frame => Placed::Inherited(frame),
+                    frame => Placed::Serving { started_by, frame },
+                }
+            }
+            _ => Placed::Inherited(frame),
+        })
     }
 
     pub fn place(&mut self, stack: u32, lineage: u32, key: Key) -> Label {
-        let Some((frame, is_inherited)) = self.line_frame(stack, lineage) else {
-            return self.operator(stack).as_deref().unwrap_or(NO_STACK).into();
+        let (frame, is_inherited, runtime) = match self.line_frame(stack, lineage) {
+            None => return self.operator(stack).as_deref().unwrap_or(NO_STACK).into(),
+            Some(Placed::At(frame)) => (Some(frame), false, None),
+            Some(Placed::Inherited(frame)) => (Some(frame), true, None),
+            Some(Placed::Serving { started_by, frame }) => {
+                (frame, false, Some(self.library(started_by)))
+            }
         };
-        let frame = self.named.get(frame);
-        match key {
-            Key::Line => Label {
-                name: frame.location().unwrap_or_else(|| frame.describe()),
-                is_inherited,
-                source: frame.file.clone().zip(frame.line),
-            },
-            _ => Label {
-                name: frame.function_within(frame.file.as_ref()),
-                is_inherited,
-                source: None,
-            },
+        let (name, source) = match (frame.map(|frame| self.named.get(frame)), key) {
+            (None, _) => (format!("(threads of {})", runtime.as_deref().unwrap_or_default()), None),
+            (Some(frame), Key::Line) => (
+                frame.location().unwrap_or_else(|| frame.describe()),
+                frame.file.clone().zip(frame.line),
+            ),
+            (Some(frame), _) => (frame.function_within(frame.file.as_ref()), None),
+        };
+        Label {
+            name,
+            is_inherited,
+            source,
+            runtime: runtime.filter(|_| frame.is_some()),
+            allocator: None,
         }
     }
 

@@ -35,6 +35,8 @@ const PRODUCTS: &[(&str, &str)] = &[
     ("_pywrap_tensorflow", "TensorFlow"),
     ("xla_", "XLA"),
     ("libjax", "XLA"),
+    ("_jax", "XLA"),
+    ("libarrow", "Arrow"),
     ("libcublas", "cuBLAS"),
     ("libcudnn", "cuDNN"),
     ("libcufft", "cuFFT"),

@@ -50,8 +50,12 @@ impl AccountFilter {
         self.device.is_none() && self.layer.is_none()
     }
 
-    pub(super) fn may_match_heap(&self) -> bool {
+    pub(super) fn may_match_host(&self) -> bool {
         self.device.as_ref().is_none_or(|wanted| canonical(wanted) == canonical("cpu"))
+    }
+
+    pub(super) fn may_match_heap(&self) -> bool {
+        self.may_match_host()
             && self
                 .layer
                 .as_ref()

@@ -1,18 +1,19 @@
 //! Peaks beside their limits, and who is responsible for each excess.
 
 use super::accounts::{self, AccountFilter, LargerMappings};
-use super::rows::{Row, RowOptions, Rows};
+use super::rows::{Row, RowOptions, Rows, keep_growth};
 use super::selection::{self, Selection};
-use super::summary::{AccountSummary, Measured, Measures, Summary, SummaryOptions, new_measures};
+use super::summary::{AccountSummary, HostMemory, Measured, Measures, Summary, SummaryOptions};
 use crate::analysis::Sampled;
 use crate::names::Namer;
 use crate::replay::{Account, Detail, Replayed, Stacks};
 use crate::run::Ended;
-use anyhow::Result;
-use memhook_format::record::Layer;
-use std::collections::HashMap;
+use anyhow::{Result, ensure};
+use memhook_format::record::{Layer, Place};
 
 const EVERY_GPU: [&str; 4] = ["cuda", "gpu", "cuda:*", "gpu:*"];
+/// In place of a device: the job's real host memory.
+const RAM: &str = "ram";
 
 #[derive(Clone)]
 pub struct Limit {
@@ -37,6 +38,8 @@ pub struct Check {
     pub baseline_bytes: Option<u64>,
     /// Only for an excess: what each line held at the peak, or how much more than in the baseline.
     pub lines: Rows,
+    /// Only for `ram`, whose peak is sampled: what that is made of.
+    pub host_memory: Option<HostMemory>,
 }
 
 pub struct Budget {
@@ -81,6 +84,10 @@ pub fn budget(
     let mut now = Peaks::of(selection)?;
     let (mut checks, mut gaps, mut warnings) = (Vec::new(), now.gaps(), Vec::new());
     for Limit { target, bytes } in limits {
+        if target.eq_ignore_ascii_case(RAM) {
+            checks.extend(now.judge_ram(*bytes)?);
+            continue;
+        }
         for position in now.select_some(&now.filter_for(target, selection.accounts.clone()))? {
             checks.push(now.judge(position, *bytes, options, |_| {}));
         }
@@ -118,7 +125,7 @@ impl<'a> Peaks<'a> {
     fn of(selection: &Selection<'a>) -> Result<Self> {
         let selection = selection.with_accounts(AccountFilter::default());
         let sampled = selection.sampled();
-        let (mut measures, mut namer) = (new_measures(selection.run, &sampled), selection.namer());
+        let (mut measures, mut namer) = (Measures::new(selection.run, &sampled), selection.namer());
         let replayed = selection.replay(Detail::of(Stacks::Lines).compacting(), &mut measures);
         let summary = Measured {
             selection: &selection,
@@ -209,7 +216,39 @@ impl<'a> Peaks<'a> {
             adjust_lines(&mut lines);
         }
         let lines = Rows::new(lines, options, self.selection.run, &mut self.namer);
-        Check { account, peak_bytes, limit_bytes, baseline_bytes: None, lines }
+        Check { account, peak_bytes, limit_bytes, baseline_bytes: None, lines, host_memory: None }
+    }
+
+    /// One check for each host.
+    fn judge_ram(&self, limit_bytes: u64) -> Result<Vec<Check>> {
+        let (run, known) = (self.selection.run, &self.summary.host_memory);
+        for host in self.selection.processes().iter().map(|&process| run.processes[process].host) {
+            ensure!(
+                known.iter().any(|it| it.host == host),
+                "{}: no samples of PSS on {}, which a limit on {RAM} needs; record with `memhook run`, or limit the heap with cpu=SIZE",
+                run.name,
+                run.hosts[host]
+            );
+        }
+        let check = |memory: &HostMemory| {
+            let (device, layer_name) = (RAM.into(), "pss".into());
+            Check {
+                account: Account {
+                    host: memory.host,
+                    device,
+                    layer_name,
+                    layer: None,
+                    place: Place::Host,
+                    gpu: None,
+                },
+                peak_bytes: memory.pss_bytes,
+                limit_bytes,
+                baseline_bytes: None,
+                lines: Rows::default(),
+                host_memory: Some(memory.clone()),
+            }
+        };
+        Ok(known.iter().map(check).collect())
     }
 
     fn larger_mappings(&self, checks: &[Check]) -> Option<LargerMappings> {
@@ -245,16 +284,4 @@ impl<'a> Peaks<'a> {
             .chain(selection::warnings(run, &self.replayed, &self.namer))
             .collect()
     }
-}
-
-fn keep_growth(lines: &mut Vec<Row>, before: Vec<Row>) {
-    let before: HashMap<_, _> =
-        before.into_iter().map(|row| (row.label, (row.bytes, row.blocks))).collect();
-    for row in lines.iter_mut() {
-        let (bytes, blocks) = before.get(&row.label).copied().unwrap_or_default();
-        (row.bytes, row.blocks) =
-            (row.bytes.saturating_sub(bytes), row.blocks.saturating_sub(blocks));
-    }
-    lines.retain(|row| row.bytes > 0);
-    lines.sort_by_key(|row| std::cmp::Reverse(row.bytes));
 }

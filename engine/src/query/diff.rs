@@ -52,6 +52,7 @@ pub fn diff<'a>(
     key: Key,
     limit: usize,
 ) -> Result<Diff> {
+    super::holders::refuse(key)?;
     let take = |selection: &Selection<'a>, at| {
         Snapshot::take(
             selection,

@@ -5,6 +5,8 @@ mod accounts;
 mod allocations;
 mod budget;
 mod diff;
+mod findings;
+mod holders;
 mod leaks;
 mod live;
 mod overview;
@@ -14,6 +16,7 @@ mod report;
 mod rows;
 mod selection;
 mod snapshot;
+mod sources;
 mod stacks;
 mod steps;
 mod summary;
@@ -25,7 +28,9 @@ pub use accounts::{AccountFilter, LargerMappings};
 pub use allocations::{Allocation, Allocations, OriginNames, allocations};
 pub use budget::{Budget, Check, Limit, Tolerance, budget};
 pub use diff::{AccountChange, Diff, RowChange, diff};
-pub use leaks::Leak;
+pub use findings::{Finding, Outlook, Problem};
+pub use holders::CensusAt;
+pub use leaks::{Leak, Leaks};
 pub use live::{BadEnding, FailureAlarm, LineChoice, Live, LiveAccount, RunState, Status};
 pub use overview::{Overview, overview};
 pub use probes::{
@@ -43,9 +48,9 @@ pub use snapshot::{AccountAt, At, When};
 pub use stacks::{StackProfile, StackSample, stack_profile};
 pub use steps::{JobSteps, steps};
 pub use summary::{
-    AccountSummary, FailureSummary, Featured, GpuSummary, KilledForMemory, ModuleRow,
-    OUTLIER_PERCENT, ProcessSummary, Ranks, Spread, Summary, SummaryInProgress, SummaryOptions,
-    TensorSummary, Unseen, Verdict, leaks, summary,
+    AccountSummary, FailureSummary, Featured, GpuSummary, HostMemory, HostPart, KilledForMemory,
+    ModuleRow, OUTLIER_PERCENT, ProcessSummary, Ranks, Remedy, RemedyKind, Spread, Summary,
+    SummaryInProgress, SummaryOptions, TensorSummary, Unseen, Verdict, leaks, summary,
 };
 pub use timeline::{Timeline, TimelineRow, timeline};
 pub use top::{Top, top};
@@ -55,6 +60,6 @@ pub use crate::analysis::{
     Axis, Cause, Curve, Delta, Figures, GpuReading, HostReading, InStep, MappedFiles, OutOfMemory,
     Point, RangeFigures, Sampled, SampledGpu, SampledHost, Split, StepRow,
 };
-pub use crate::names::{Frame, Key, Label};
+pub use crate::names::{Allocator, Frame, Key, Label};
 pub use crate::ownership::OwnCode;
 pub use crate::replay::{Account, Failure};

@@ -3,9 +3,10 @@
 use super::rows::RowOptions;
 use super::selection::Selection;
 use super::snapshot::{At, Snapshot, Wanted};
-use super::summary::{Measured, Summary, SummaryOptions, new_measures, summary};
+use super::summary::{Measured, Measures, Summary, SummaryOptions, summary};
 use super::timeline::Timeline;
 use super::top::{Top, range_stats_for};
+use crate::analysis::{Growth, GrowthObserver};
 use crate::names::Key;
 use crate::replay::{Detail, Stacks};
 use anyhow::Result;
@@ -29,7 +30,14 @@ pub fn overview<'a>(
     let detail =
         Detail { stacks: key.detail().stacks.max(Stacks::Lines), traits: true, ..key.detail() };
     let sampled = &selection.sampled();
-    let new = || (new_measures(selection.run, sampled), range_stats_for(key));
+    let new = || {
+        let growth = GrowthObserver {
+            run: selection.run,
+            growth: Growth::default(),
+            namer: selection.namer(),
+        };
+        (Measures::new(selection.run, sampled), (growth, range_stats_for(key)))
+    };
     let snapshot =
         match Snapshot::take(selection, at, detail, Wanted::for_key(key).with_all_chosen(), new) {
             Ok(snapshot) => snapshot,
@@ -42,11 +50,13 @@ pub fn overview<'a>(
                     .ok_or(error);
             }
         };
-    let (replayed, (_, (measures, ranges))) = (&snapshot.pass.replayed, &snapshot.pass.observer);
+    let (replayed, (_, (measures, (growing, ranges)))) =
+        (&snapshot.pass.replayed, &snapshot.pass.observer);
     let mut namer = selection.namer();
-    let summary = Measured { selection, replayed, measures, sampled, growth: None }
-        .summary(SummaryOptions { has_tensors: true, ..SummaryOptions::default() }, &mut namer);
-    let top = Top::of(&snapshot, ranges.as_ref(), key, RowOptions::default(), &mut namer);
+    let summary =
+        Measured { selection, replayed, measures, sampled, growth: Some(&growing.growth) }
+            .summary(SummaryOptions::WHOLE, &mut namer);
+    let top = Top::of(&snapshot, ranges.as_ref(), key, RowOptions::default(), &mut namer)?;
     let figures = snapshot.pass.totals.of(snapshot.account);
     let is_long = figures.allocations + figures.frees > MAX_WHOLE_TIMELINE_ROWS;
     let min_bytes =

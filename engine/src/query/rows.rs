@@ -30,6 +30,8 @@ pub struct Row {
     pub source_text: Option<String>,
     /// For `Key::Range`.
     pub range: Option<RangeFigures>,
+    /// For a line in a helper function: the caller that most of its bytes are for.
+    pub caller: Option<Box<Row>>,
     /// One of the processes that hold them.
     pub(super) process: usize,
 }
@@ -51,6 +53,20 @@ pub struct Rows {
 }
 
 impl Row {
+    /// Reads its line, and its caller's.
+    pub(super) fn add_source_text(&mut self, run: &Run, namer: &mut Namer) {
+        self.source_text = namer.source_text(run, self.process, &self.label);
+        self.caller.iter_mut().for_each(|caller| caller.add_source_text(run, namer));
+    }
+
+    /// Of the callers' shares of this row, takes the largest if that is more than half.
+    pub(super) fn choose_caller(&mut self, shares: BTreeMap<Label, u64>) {
+        let largest = shares.into_iter().max_by_key(|it| it.1).filter(|it| it.1 > self.bytes / 2);
+        let process = self.process;
+        self.caller = largest
+            .map(|(label, bytes)| Box::new(Self { label, bytes, process, ..Self::default() }));
+    }
+
     /// The line that asked for a block, which it need not have got.
     pub(super) fn of_request(
         namer: &mut Namer,
@@ -75,7 +91,7 @@ impl Rows {
         let total_bytes = sum(&rows);
         let hidden = rows.split_off(limited(&rows, options.limit).len());
         for row in rows.iter_mut().filter(|_| options.has_source_text) {
-            row.source_text = namer.source_text(run, row.process, &row.label);
+            row.add_source_text(run, namer);
         }
         Self { shown: rows, hidden_count: hidden.len(), hidden_bytes: sum(&hidden), total_bytes }
     }
@@ -108,7 +124,8 @@ pub(super) fn group<'a>(
     key: Key,
 ) -> Vec<Row> {
     let mut by_label: BTreeMap<Label, (u64, u64, usize)> = BTreeMap::new();
-    for Held { process, origin, bytes, blocks } in merged(held, |it| (it.process, it.origin)) {
+    let held = merged(held, |it| (it.process, it.origin));
+    for &Held { process, origin, bytes, blocks } in &held {
         let sum = by_label.entry(namer.label(of(process), origin, key)).or_insert((0, 0, process));
         (sum.0, sum.1) = (sum.0.saturating_add(bytes), sum.1 + blocks);
     }
@@ -116,6 +133,23 @@ pub(super) fn group<'a>(
         |(label, (bytes, blocks, process))| Row { label, bytes, blocks, process, ..Row::default() };
     let mut rows: Vec<_> = by_label.into_iter().map(row).collect();
     rows.sort_by_key(|row| Reverse(row.bytes));
+    // A line that makes nearly everything, for several callers, says little by itself.
+    let total_bytes = rows.iter().map(|row| row.bytes).fold(0, u64::saturating_add);
+    if let Some(row) = rows.first_mut().filter(|it| key == Key::Line && it.bytes > total_bytes / 2)
+    {
+        let mut shares = BTreeMap::<Label, u64>::new();
+        for one in &held {
+            if namer.label(of(one.process), one.origin, key) == row.label
+                && let Some(caller) = namer.caller(of(one.process), one.origin)
+            {
+                let share = shares.entry(caller).or_default();
+                *share = share.saturating_add(one.bytes);
+            }
+        }
+        if shares.len() > 1 {
+            row.choose_caller(shares);
+        }
+    }
     rows
 }
 
@@ -137,4 +171,17 @@ pub(super) fn largest_stacks<'a>(
     let sum = |held: &[Held]| held.iter().map(|held| held.bytes).fold(0, u64::saturating_add);
     let (hidden, total_bytes) = (&sums[shown_count..], sum(&sums));
     Rows { shown, hidden_count: hidden.len(), hidden_bytes: sum(hidden), total_bytes }
+}
+
+/// Leaves of each row what it has more than before, the largest first.
+pub(super) fn keep_growth(lines: &mut Vec<Row>, before: Vec<Row>) {
+    let before: FastMap<_, _> =
+        before.into_iter().map(|row| (row.label, (row.bytes, row.blocks))).collect();
+    for row in lines.iter_mut() {
+        let (bytes, blocks) = before.get(&row.label).copied().unwrap_or_default();
+        (row.bytes, row.blocks) =
+            (row.bytes.saturating_sub(bytes), row.blocks.saturating_sub(blocks));
+    }
+    lines.retain(|row| row.bytes > 0);
+    lines.sort_by_key(|row| Reverse(row.bytes));
 }

@@ -1,5 +1,6 @@
 //! Whose bytes they were at one moment.
 
+use super::holders::{self, CensusAt};
 use super::rows::{self, Row, RowOptions, Rows};
 use super::selection::Selection;
 use super::snapshot::{AccountAt, At, Snapshot, Wanted, When};
@@ -16,6 +17,8 @@ pub struct Top {
     pub rows: Rows,
     /// The rows, or the moment, rest on what was inferred from another tool's trace.
     pub is_inferred: bool,
+    /// For `Key::Holder`: the rows are of that census, and not of the moment itself.
+    pub census: Option<CensusAt>,
     pub warnings: Vec<String>,
 }
 
@@ -23,7 +26,7 @@ pub fn top(selection: &Selection, key: Key, at: At, options: RowOptions) -> Resu
     let (detail, new) = (key.detail().compacting(), || range_stats_for(key));
     let snapshot = Snapshot::take(selection, at, detail, Wanted::for_key(key), new)?;
     let ranges = snapshot.pass.observer.1.as_ref();
-    Ok(Top::of(&snapshot, ranges, key, options, &mut selection.namer()))
+    Top::of(&snapshot, ranges, key, options, &mut selection.namer())
 }
 
 pub(super) fn range_stats_for(key: Key) -> Option<RangeStats> {
@@ -37,9 +40,14 @@ impl Top {
         key: Key,
         options: RowOptions,
         namer: &mut Namer,
-    ) -> Self {
+    ) -> Result<Self> {
         let (pass, held) = (&snapshot.pass, snapshot.held(snapshot.account));
-        let rows = if key == Key::Stack {
+        let mut census = None;
+        let rows = if key == Key::Holder {
+            let (rows, at) = holders::rows(snapshot)?;
+            census = Some(at);
+            Rows::new(rows, options, pass.selection.run, namer)
+        } else if key == Key::Stack {
             rows::largest_stacks(namer, |process| pass.of(process), &held, options.limit)
         } else {
             let mut rows = rows::group(namer, |process| pass.of(process), &held, key);
@@ -49,10 +57,10 @@ impl Top {
             Rows::new(rows, options, pass.selection.run, namer)
         };
         let mut warnings = pass.warnings(namer);
-        warnings.extend(pass.lack_of_traits().filter(|_| key.is_of_tensors()));
+        warnings.extend(pass.lack_of_traits().filter(|_| key.is_of_tensors() && census.is_none()));
         let is_inferred = pass.selection.is_inferred()
             && (key.is_of_tensors() || matches!(snapshot.at.when, When::Step { .. }));
-        Self { at: snapshot.at.clone(), key, rows, is_inferred, warnings }
+        Ok(Self { at: snapshot.at.clone(), key, rows, is_inferred, census, warnings })
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a replay produces: the changes of one process's accounts, in order.
 
+use super::heap::MALLOC_MAPS_FROM_BYTES;
 use crate::log::LocalAccount;
 use memhook_format::record::Phase;
 use serde::{Deserialize, Serialize};
@@ -75,6 +76,17 @@ pub struct Change {
 const _: () = assert!(size_of::<Change>() == 32);
 
 impl Change {
+    /// For the heap: how the part of malloc's arenas changes that is surely in use. A block has a
+    /// header of 8 bytes, is rounded up to 16, and takes at least 32.
+    #[inline(always)]
+    pub fn arena_delta_bytes(&self) -> i64 {
+        match self.delta_bytes.unsigned_abs() {
+            MALLOC_MAPS_FROM_BYTES.. => 0,
+            bytes if self.kind == Kind::Allocate => ((bytes + 23) & !15).max(32) as i64,
+            bytes => -(((bytes + 23) & !15).max(32) as i64),
+        }
+    }
+
     /// How the number of live blocks changes.
     #[inline(always)]
     pub fn delta_blocks(&self) -> i64 {

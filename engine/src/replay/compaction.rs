@@ -94,8 +94,9 @@ impl<'a> Compaction<'a> {
         let chain = std::iter::successors(Some(id), |&id| Some(lineages.get(id).parent));
         let waiting: Vec<_> = chain.take_while(|id| !self.lineage_ids.contains_key(id)).collect();
         for id in waiting.into_iter().rev() {
-            let Lineage { stack, parent } = *lineages.get(id);
-            let lineage = Lineage { stack: self.stack(stack), parent: self.lineage_ids[&parent] };
+            let Lineage { stack, parent, served } = *lineages.get(id);
+            let (stack, served) = (self.stack(stack), served.map(|it| self.stack(it)));
+            let lineage = Lineage { stack, parent: self.lineage_ids[&parent], served };
             self.lineage_ids.insert(id, self.new.lineages.id(lineage));
         }
         self.lineage_ids[&id]

@@ -352,6 +352,18 @@ impl Cuda {
         place
     }
 
+    /// The start and the size of the plain block that holds this address.
+    pub fn block_around(&self, address: u64) -> Option<(u64, u64)> {
+        let (&(_, start), id) = self.ids.range(..=(KeySpace::Pointer, address)).next_back()?;
+        Some((start, self.blocks.get(id)?.allocation.bytes)).filter(|it| address - start < it.1)
+    }
+
+    /// Whether tensors lie in memory that is mapped piece by piece, as in expandable segments.
+    pub fn has_mapped_tensors(&self) -> bool {
+        let is_under = |id| self.blocks.get(id).is_some_and(|block: &Block| block.is_under_tensors);
+        self.mappings.values().any(|(_, id)| is_under(id))
+    }
+
     pub fn origins_mut(&mut self) -> impl Iterator<Item = &mut u32> {
         self.blocks.values_mut().filter_map(|block| Some(&mut block.charge.as_mut()?.origin))
     }

@@ -15,6 +15,7 @@
 
 use super::books::Books;
 use super::change::Gauge;
+use super::evidence::{EarlierAttempt, Pin};
 use crate::log::LocalAccount;
 use memhook_format::record::{ALLOCATIONS_TO_RECOVER, Layer, Place, failure_flags};
 use serde::{Deserialize, Serialize};
@@ -51,6 +52,16 @@ pub struct Failure {
     pub reserved_bytes: Option<u64>,
     /// The `driver` total of the same device, if it is known.
     pub driver_bytes: Option<u64>,
+    /// These three are only for a framework's failure.
+    pub earlier: Option<EarlierAttempt>,
+    pub pins: Vec<Pin>,
+    pub has_expandable_segments: bool,
+}
+
+impl Failure {
+    pub(super) fn origins_mut(&mut self) -> impl Iterator<Item = &mut u32> {
+        self.pins.iter_mut().map(|pin| &mut pin.origin).chain([&mut self.origin])
+    }
 }
 
 /// A call that allocates, or fails to.
@@ -137,6 +148,9 @@ impl Failures {
             held_bytes,
             reserved_bytes,
             driver_bytes: (!is_after_loss).then(|| books.total(account.with_layer(Layer::Driver))),
+            earlier: None,
+            pins: Vec::new(),
+            has_expandable_segments: false,
         });
         books.failure(account, origin, number);
     }

@@ -10,13 +10,16 @@ use memhook_format::record::Layer;
 use serde::{Deserialize, Serialize};
 
 pub const HEAP: LocalAccount = LocalAccount::on_host(Layer::Heap);
-/// In place of a size that is in `huge`.
+/// glibc may give a block of this size a mapping of its own. A smaller one is always in an arena.
+pub const MALLOC_MAPS_FROM_BYTES: u64 = 128 << 10;
+/// In place of a size that is in `huge`. A watched block has it too, so that others pay for no test.
 const HUGE: u32 = u32::MAX;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Heap {
     blocks: HeapTable,
     huge: FastMap<u64, u64>,
+    freed_of_watched: Vec<u64>,
 }
 
 impl Heap {
@@ -52,9 +55,21 @@ impl Heap {
     #[inline(always)]
     fn release(&mut self, books: &mut Books, address: u64, block: (u32, u32)) {
         books.release(Kind::Free, address, self.charge(address, block));
-        if block.0 == HUGE {
-            self.huge.remove(&address);
+        if block.0 == HUGE && self.huge.remove(&address) < Some(HUGE.into()) {
+            self.freed_of_watched.push(address);
         }
+    }
+
+    /// Has `take_freed_of_watched` tell when the block at this address is freed.
+    pub fn watch(&mut self, address: u64) {
+        if let Some((small_bytes, origin)) = self.blocks.remove(address) {
+            self.huge.entry(address).or_insert(small_bytes.into());
+            self.blocks.insert(address, (HUGE, origin));
+        }
+    }
+
+    pub fn take_freed_of_watched(&mut self) -> Vec<u64> {
+        std::mem::take(&mut self.freed_of_watched)
     }
 
     #[inline(always)]
@@ -71,6 +86,10 @@ impl Heap {
     }
 
     pub fn live(&self) -> impl Iterator<Item = Charge> {
-        self.blocks.iter().map(|(address, block)| self.charge(address, block))
+        self.by_address().map(|(_, charge)| charge)
+    }
+
+    pub fn by_address(&self) -> impl Iterator<Item = (u64, Charge)> {
+        self.blocks.iter().map(|(address, block)| (address, self.charge(address, block)))
     }
 }

@@ -3,12 +3,13 @@
 use super::compaction::Compaction;
 use super::failures::Call;
 use super::native_path::NativePath;
-use super::origins::{Link, Origin, Origins, RawFrame};
+use super::origins::{Lineage, Link, Origin, Origins, PYTHON_ARENA_BYTES, RawFrame};
 use super::python_path::PythonPath;
 use super::request::{Detail, Stacks};
 use super::threads::{ThreadIds, Threads};
 use crate::log::LocalAccount;
 use memhook_format::chunk::Malformed;
+use memhook_format::record::Layer;
 use serde::{Deserialize, Serialize};
 
 /// In place of the node of a stack that has not been used yet.
@@ -131,6 +132,25 @@ impl Lane {
     }
 }
 
+/// A runtime's threads outlast the call that started them. So a worker's lineage also says where
+/// the Python thread that it works for is now.
+#[inline(always)]
+pub fn follow_client(lanes: &mut [Lane], worker: usize, origins: &mut Origins) {
+    let ThreadIds { client: Some((lane, serial)), lineage, .. } = lanes[worker].thread else {
+        return;
+    };
+    let served = lanes[worker].python.is_of_worker().then(|| {
+        let client = lanes
+            .get_mut(lane)
+            .filter(|it| it.thread.serial == serial && it.python.has_own_frame());
+        client.map_or(0, |client| client.python.for_line(origins))
+    });
+    let known = *origins.lineages.get(lineage);
+    if known.served != served {
+        lanes[worker].thread.lineage = origins.lineages.id(Lineage { served, ..known });
+    }
+}
+
 /// Everything that an origin is made from, apart from the allocation itself.
 pub struct Caller<'a> {
     pub lane: &'a mut Lane,
@@ -174,6 +194,8 @@ impl Caller<'_> {
         let (thread, detail) = (self.lane.thread, self.detail);
         let (range, is_range_inherited) =
             if detail.ranges { self.threads.range(thread.serial) } else { (0, false) };
+        let may_be_arena = account == LocalAccount::on_host(Layer::Mmap)
+            && PYTHON_ARENA_BYTES.contains(&block_bytes);
         let origin = Origin {
             account,
             api: self.api,
@@ -182,7 +204,7 @@ impl Caller<'_> {
             thread: thread.name,
             range,
             is_range_inherited,
-            block_bytes: if detail.sizes { block_bytes } else { 0 },
+            block_bytes: if detail.sizes || may_be_arena { block_bytes } else { 0 },
             traits: 0,
         };
         // Stacks that were not kept are all one, and share one memory of their last origin.

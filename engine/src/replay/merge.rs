@@ -3,6 +3,7 @@
 use super::accounts::Accounts;
 use super::burst::{Burst, BurstSums};
 use super::change::{Change, Event, Kind};
+use super::evidence::Evidence;
 use super::failures::Failure;
 use super::observer::{Observer, Step};
 use super::origins::Origins;
@@ -32,6 +33,29 @@ impl Replayed {
     pub fn origins(&self, process: usize) -> &Origins {
         &self.outcomes[&process].origins
     }
+
+    pub fn process(&self, process: usize) -> Option<ProcessSoFar<'_>> {
+        let Outcome { origins, failures, evidence, end_ns, is_complete, .. } =
+            self.outcomes.get(&process)?;
+        Some(ProcessSoFar {
+            origins,
+            failures,
+            evidence,
+            time_ns: *end_ns,
+            is_complete: *is_complete,
+        })
+    }
+}
+
+/// What is known of a process, whether or not it has ended.
+#[derive(Clone, Copy)]
+pub struct ProcessSoFar<'a> {
+    pub origins: &'a Origins,
+    pub failures: &'a [Failure],
+    pub evidence: &'a Evidence,
+    /// Of its end, or its last event.
+    pub time_ns: u64,
+    pub is_complete: bool,
 }
 
 enum Supply {
@@ -114,10 +138,16 @@ impl Replay {
         self.waiting(process).map_or_else(|| self.replayed.origins(process), |it| &it.state.origins)
     }
 
-    /// Between calls of `advance`: those of a process so far, some of which it may yet get over.
-    pub fn failures(&self, process: usize) -> &[Failure] {
-        let of_ended = || self.replayed.outcomes.get(&process).map_or(&[][..], |it| &it.failures);
-        self.waiting(process).map_or_else(of_ended, |saved| &saved.state.failures.kept)
+    /// Between calls of `advance`. It may yet get over some of its failures.
+    pub fn process(&self, process: usize) -> Option<ProcessSoFar<'_>> {
+        let running = self.waiting(process).map(|Saved { state, .. }| ProcessSoFar {
+            origins: &state.origins,
+            failures: &state.failures.kept,
+            evidence: &state.evidence,
+            time_ns: state.books.time_ns,
+            is_complete: true,
+        });
+        running.or_else(|| self.replayed.process(process))
     }
 
     pub fn so_far(&self) -> &Replayed {

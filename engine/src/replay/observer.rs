@@ -91,6 +91,8 @@ macro_rules! pass_on {
     };
 }
 
+pub(crate) use pass_on;
+
 impl Observer for () {
     fn step(&mut self, _: &Step) {}
 }

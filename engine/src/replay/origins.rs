@@ -17,9 +17,13 @@ pub struct Origin {
     pub range: u32,
     /// The range is that of the thread that started this one.
     pub is_range_inherited: bool,
+    /// If origins tell sizes apart, or it is a mapping of the size of one of Python's arenas.
     pub block_bytes: u64,
     pub traits: u32,
 }
+
+/// Up to Python 3.9, and since.
+pub const PYTHON_ARENA_BYTES: [u64; 2] = [256 << 10, 1 << 20];
 
 /// A frame as the log has it, before any name is looked up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -78,6 +82,11 @@ impl PythonCode {
     pub fn is_importlib(&self) -> bool {
         self.file.starts_with("<frozen importlib")
     }
+
+    pub fn is_of_thread_pool(&self) -> bool {
+        let files = ["/concurrent/futures/thread.py", "/multiprocessing/pool.py"];
+        files.iter().any(|file| self.file.ends_with(file))
+    }
 }
 
 /// Where a thread was started, and where that thread was. Id 0 is a thread of unknown descent.
@@ -85,6 +94,8 @@ impl PythonCode {
 pub struct Lineage {
     pub stack: u32,
     pub parent: u32,
+    /// For a worker: where the Python thread that it works for is now. 0 if that has left Python.
+    pub served: Option<u32>,
 }
 
 /// Id 0 is no range.

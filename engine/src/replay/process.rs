@@ -1,6 +1,7 @@
 //! Replays one process: its records in, its changes out, a batch at a time.
 
 use super::change::Change;
+use super::evidence::Evidence;
 use super::failures::Failure;
 use super::origins::Origins;
 use super::request::Request;
@@ -29,6 +30,7 @@ pub enum Progress {
 pub struct Outcome {
     pub origins: Origins,
     pub failures: Vec<Failure>,
+    pub evidence: Evidence,
     pub end_ns: u64,
     pub is_complete: bool,
     /// Its log says what its tensors are for.
@@ -151,7 +153,7 @@ impl ProcessReplay {
 
     pub fn into_outcome(self, process: &Process) -> Outcome {
         let Saved { state, broken_by, .. } = self.saved;
-        let State { books, mut origins, mut failures, tensors, phases, .. } = state;
+        let State { books, mut origins, mut failures, tensors, phases, evidence, .. } = state;
         origins.close();
         if matches!(process.ended(), Ended::Exit(0) | Ended::Exec) {
             failures.recover_where_it_went_on(|failure| {
@@ -179,6 +181,14 @@ impl ProcessReplay {
             ));
         }
         let (failures, has_traits) = (failures.kept, phases.has_traits);
-        Outcome { origins, failures, end_ns: books.time_ns, is_complete, has_traits, warnings }
+        Outcome {
+            origins,
+            failures,
+            evidence,
+            end_ns: books.time_ns,
+            is_complete,
+            has_traits,
+            warnings,
+        }
     }
 }

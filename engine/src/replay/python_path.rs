@@ -1,6 +1,7 @@
 //! A lane's present Python frames. They become nodes of the stack tree only when they are asked for.
 
 use super::compaction::Compaction;
+use super::evidence::FileLine;
 use super::native_path::kept_count;
 use super::origins::{Origins, PythonCode, RawFrame};
 use crate::ownership::ProcessOwnership;
@@ -18,6 +19,7 @@ struct Code {
     hash: u32,
     is_own: bool,
     is_importlib: bool,
+    is_pool: bool,
 }
 
 /// A frame, with what holds of the path up to it. Depths count from 1, and 0 is none.
@@ -27,8 +29,14 @@ struct Level {
     fingerprint: u64,
     /// Of the innermost frame of own code.
     own_depth: u16,
-    /// Of the first frame after that one which imports a module.
+    /// Of the own frame that called that one from another line.
+    caller_depth: u16,
+    /// Of the first frame after the innermost own one which imports a module.
     import_depth: u16,
+    /// It is a thread of one of Python's pools, or starts one.
+    is_in_pool: bool,
+    /// The serial number of the last tensor from before the frame reached this line.
+    tensor_before: u64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -40,8 +48,10 @@ pub struct PythonPath {
     /// The stack nodes of the first so many.
     nodes: Vec<u32>,
     /// What `for_line` last kept, and gave.
-    last_for_line: ([Option<RawFrame>; 2], u32),
+    last_for_line: ([Option<RawFrame>; 3], u32),
     is_last_for_line_current: bool,
+    /// How many frames have stayed as they were since `watch_unwinding`.
+    kept_depth: usize,
 }
 
 impl PythonPath {
@@ -58,7 +68,8 @@ impl PythonPath {
                 PythonCode { file: text::from_bytes(file), function: text::from_bytes(function) };
             let (is_own, is_importlib) =
                 (ownership.has_python_file(&code.file), code.is_importlib());
-            Code { id: origins.codes.id(code), hash, is_own, is_importlib }
+            let is_pool = code.is_of_thread_pool();
+            Code { id: origins.codes.id(code), hash, is_own, is_importlib, is_pool }
         });
         self.codes.push(named.unwrap_or(Code { hash, ..Code::default() }));
     }
@@ -82,10 +93,11 @@ impl PythonPath {
         dropped: u64,
         [code, line]: [u64; 2],
         is_entry: bool,
+        tensor_before: u64,
     ) -> Result<(), Malformed> {
         self.truncate(kept_count(self.levels.len(), dropped)?);
         if code == CUT_FRAME {
-            self.levels.push(Level { fingerprint: 1, ..Level::default() });
+            self.levels.push(Level { fingerprint: 1, tensor_before, ..Level::default() });
             return Ok(());
         }
         let (code, outer) = (self.code(code)?, self.levels.last().copied().unwrap_or_default());
@@ -95,12 +107,21 @@ impl PythonPath {
             Code { is_importlib: true, .. } if outer.import_depth == 0 => (outer.own_depth, depth),
             _ => (outer.own_depth, outer.import_depth),
         };
+        // A comprehension has a frame of its own, on the line of its caller.
+        let caller_depth = match self.frame_at(outer.own_depth) {
+            _ if !code.is_own => outer.caller_depth,
+            Some(RawFrame::Python { line: at, .. }) if at == line as u32 => outer.caller_depth,
+            _ => outer.own_depth,
+        };
         let mixed = outer.fingerprint.rotate_left(29) ^ u64::from(code.hash) << 32 ^ line;
         self.levels.push(Level {
             frame: RawFrame::Python { code: code.id, line: line as u32, is_entry },
             fingerprint: mixed.wrapping_mul(0x9E37_79B9_7F4A_7C15) | 1,
             own_depth,
+            caller_depth,
             import_depth,
+            is_in_pool: outer.is_in_pool || code.is_pool,
+            tensor_before,
         });
         Ok(())
     }
@@ -110,6 +131,38 @@ impl PythonPath {
         self.levels.truncate(depth);
         self.nodes.truncate(depth);
         self.is_last_for_line_current = false;
+        self.kept_depth = self.kept_depth.min(depth);
+    }
+
+    #[inline(always)]
+    fn frame_at(&self, depth: u16) -> Option<RawFrame> {
+        Some(self.levels.get(usize::from(depth).checked_sub(1)?)?.frame)
+    }
+
+    pub fn kept_depth(&self) -> usize {
+        self.kept_depth
+    }
+
+    /// Gives, for each frame, its `tensor_before` and the innermost own line up to it.
+    pub fn watch_unwinding(&mut self, origins: &Origins) -> Vec<(u64, Option<FileLine>)> {
+        self.kept_depth = self.levels.len();
+        let own_line = |level: &Level| match self.frame_at(level.own_depth)? {
+            RawFrame::Python { code, line, .. } => {
+                Some((origins.codes.get(code).file.clone(), line))
+            }
+            _ => None,
+        };
+        self.levels.iter().map(|level| (level.tensor_before, own_line(level))).collect()
+    }
+
+    pub fn has_own_frame(&self) -> bool {
+        self.levels.last().is_some_and(|level| level.own_depth != 0)
+    }
+
+    /// Whether the thread does what others ask of it: it runs no Python, or is in a pool.
+    #[inline(always)]
+    pub fn is_of_worker(&self) -> bool {
+        self.levels.last().is_none_or(|level| level.is_in_pool && level.own_depth == 0)
     }
 
     #[inline(always)]
@@ -133,15 +186,17 @@ impl PythonPath {
         node
     }
 
-    /// A stack of just the frames that name the line, and that tell whether it is an import.
+    /// A stack of just the frames that name the line and its caller, and that tell whether it is an import.
     #[inline(always)]
     pub fn for_line(&mut self, origins: &mut Origins) -> u32 {
         if !std::mem::replace(&mut self.is_last_for_line_current, true) {
             let innermost = self.levels.last().copied().unwrap_or_default();
-            let at = |depth: u16| Some(self.levels.get(usize::from(depth).checked_sub(1)?)?.frame);
-            let kept = match (at(innermost.own_depth), at(innermost.import_depth)) {
-                (None, import) => [import, Some(innermost.frame)],
-                (own, import) => [own, import],
+            let Level { caller_depth, own_depth, import_depth, .. } = innermost;
+            let kept = match [caller_depth, own_depth, import_depth].map(|it| self.frame_at(it)) {
+                [_, None, import] => [None, import, Some(innermost.frame)],
+                // An import's memory needs no caller, and has too many.
+                [_, own, import @ Some(_)] => [None, own, import],
+                kept => kept,
             };
             if kept != self.last_for_line.0 {
                 let under = |parent, frame| origins.stack_with(parent, frame);

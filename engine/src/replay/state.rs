@@ -3,12 +3,13 @@
 use super::books::{Books, Charge};
 use super::compaction::{self, Compaction};
 use super::cuda::{Allocation, Cuda, GraphNode};
+use super::evidence::{self, Context, Evidence};
 use super::failures::Failures;
 use super::heap::{HEAP, Heap};
 use super::heap_records::{HeapKeeper, HeapSkipper};
-use super::lanes::{Caller, Lane};
+use super::lanes::{Caller, Lane, follow_client};
 use super::mappings::{MappingKind, Mappings};
-use super::origins::{Binary, Origins, RawFrame};
+use super::origins::{Binary, Lineage, Origin, Origins, RawFrame};
 use super::phases::Phases;
 use super::request::{Detail, Stacks};
 use super::tensors::Tensors;
@@ -17,9 +18,12 @@ use crate::log::{Following, LocalAccount};
 use crate::ownership::ProcessOwnership;
 use crate::run::{MAX_TIME_NS, Process};
 use memhook_format::chunk::{HeapRecords, Malformed};
-use memhook_format::record::{CudaMemory, KeySpace, Phase, Place, Record, Role, map_flags};
+use memhook_format::record::{CudaMemory, KeySpace, Layer, Phase, Place, Record, Role, map_flags};
 use memhook_format::text;
 use serde::{Deserialize, Serialize};
+
+/// A device's primary context has its ordinal plus one as its number.
+const MAX_PRIMARY_CONTEXT: u64 = 256;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct State {
@@ -36,6 +40,7 @@ pub struct State {
     pub tensors: Tensors,
     pub phases: Phases,
     pub failures: Failures,
+    pub evidence: Evidence,
 }
 
 fn place(code: u64) -> Result<Place, Malformed> {
@@ -58,7 +63,10 @@ impl State {
 
     /// Takes what the process holds out of the accounts.
     pub fn end(&mut self) {
-        let Self { books, heap, mappings, cuda, tensors, .. } = self;
+        let Self { books, heap, mappings, cuda, tensors, evidence, detail, .. } = self;
+        if detail.stacks != Stacks::None && detail.traits {
+            evidence.heap_pins = evidence::heap_pins(heap);
+        }
         books.end(heap.live().chain(mappings.live()).chain(cuda.live()).chain(tensors.live()));
     }
 
@@ -73,7 +81,8 @@ impl State {
         self.threads.compact(&mut compaction);
         let of_blocks = (self.heap.origins_mut().chain(self.mappings.origins_mut()))
             .chain(self.cuda.origins_mut().chain(self.tensors.origins_mut()));
-        let of_failures = self.failures.kept.iter_mut().map(|failure| &mut failure.origin);
+        let of_failures = self.failures.kept.iter_mut().flat_map(|failure| failure.origins_mut());
+        let of_failures = of_failures.chain(self.evidence.origins_mut());
         let of_changes = self.books.changes.iter_mut().map(|change| &mut change.origin);
         let mut holder_count = 0;
         for origin in of_blocks.chain(of_failures).chain(of_changes) {
@@ -101,6 +110,10 @@ impl State {
         if self.lanes.len() <= lane {
             self.lanes.resize_with(lane + 1, Lane::default);
         }
+        // Any record may be followed by a row of the heap's.
+        if self.detail.stacks != Stacks::None {
+            follow_client(&mut self.lanes, lane, &mut self.origins);
+        }
         match record {
             Record::HeapFree { .. } if self.detail.skips_heap => {}
             Record::HeapFree { address } => self.heap_keeper(lane).free(address),
@@ -115,7 +128,8 @@ impl State {
                 self.heap_keeper(lane).native_frame(dropped, address, is_innermost != 0)?
             }
             Record::PythonFrame { dropped, code, line, is_entry } => {
-                self.lanes[lane].python.change(dropped, [code, line], is_entry != 0)?
+                let path = &mut self.lanes[lane].python;
+                path.change(dropped, [code, line], is_entry != 0, self.tensors.last_serial)?
             }
             Record::NextTensor { phase, module, shape_slot, role } => {
                 self.phases.announce(&self.origins, lane, [phase, module, shape_slot, role])
@@ -182,13 +196,14 @@ impl State {
             Record::MadeAccessible { stack, .. } => (*stack, named(b"mprotect")),
             Record::RemapTo { stack, .. } => (*stack, named(b"mremap")),
             Record::GraphLaunch { stack, .. } => (*stack, named(b"cuGraphLaunch")),
+            Record::ContextBegin { stack, .. } => (*stack, 0),
             Record::TensorAlloc { stack, .. } => (*stack, Origins::TENSOR_API),
             Record::CudaAlloc { stack, api, .. } | Record::Failure { stack, api, .. } => {
                 (*stack, named(api))
             }
             _ => return self.apply_other(ownership, lane_number, record),
         };
-        let Self { books, mappings, cuda, tensors, failures, .. } = self;
+        let Self { books, mappings, cuda, tensors, failures, evidence, .. } = self;
         let caller = &mut Caller {
             lane: &mut self.lanes[lane_number],
             threads: &self.threads,
@@ -223,7 +238,21 @@ impl State {
                 allocation
                     .account()?
                     .inspect(|&account| failures.note_success(caller.lane.call(account, bytes)));
+                let (account, is_plain) = (allocation.account()?, memory == CudaMemory::Pointer);
                 cuda.allocate(books, caller, allocation)?;
+                if let Some(account) = account.filter(|it| it.place() == Place::Host) {
+                    let origin = caller.origin(account, bytes)?;
+                    is_plain.then(|| evidence.pinned.allocate(key, bytes, origin));
+                    // The runtime may have made this context by a route that has no hook.
+                    let place = Place::Gpu(context.wrapping_sub(1) as u16);
+                    if (1..=MAX_PRIMARY_CONTEXT).contains(&context) {
+                        evidence.begin_context(Context { number: context, place, origin });
+                    }
+                }
+            }
+            Record::ContextBegin { context: number, place: code, .. } => {
+                let origin = caller.origin(account(Layer::Driver as u64, code)?, 0)?;
+                evidence.begin_context(Context { number, place: place(code)?, origin });
             }
             Record::TensorAlloc { layer, place: code, address, bytes, .. } => {
                 let named = account(layer, code)?;
@@ -235,6 +264,7 @@ impl State {
                     _ => named,
                 };
                 failures.note_success(caller.lane.call(account, bytes));
+                evidence.attempts.go_on(lane_number, &caller.lane.python);
                 if under.is_some() {
                     cuda.backing.add_tensor(books, account, address..address.saturating_add(bytes));
                 }
@@ -254,6 +284,18 @@ impl State {
                 let (call, origin) =
                     (caller.lane.call(account, bytes), caller.origin(account, bytes)?);
                 failures.add(books, call, origin, flags, tensors.reported_bytes(account));
+                if let Some(failure) = failures
+                    .kept
+                    .last_mut()
+                    .filter(|it| account.is_framework() && !it.is_after_loss && !it.is_recovered)
+                    && caller.detail.stacks != Stacks::None
+                {
+                    let path = (lane_number, &mut caller.lane.python);
+                    failure.earlier =
+                        evidence.attempts.fail(path, account, tensors, caller.origins);
+                    failure.pins = evidence::segment_pins(tensors, cuda, account);
+                    failure.has_expandable_segments = cuda.has_mapped_tensors();
+                }
             }
             _ => {}
         }
@@ -267,7 +309,8 @@ impl State {
         record: Record<Vec<u8>>,
     ) -> Result<(), Malformed> {
         let Self { books, origins, threads, mappings, cuda, tensors, phases, failures, .. } = self;
-        let (lane, detail) = (&mut self.lanes[lane_number], self.detail);
+        let (lane, detail, evidence) =
+            (&mut self.lanes[lane_number], self.detail, &mut self.evidence);
         let (has_ranges, has_stacks) = (detail.has_ranges(), detail.stacks != Stacks::None);
         match record {
             Record::Thread { serial, tid, handle, name } => {
@@ -280,8 +323,18 @@ impl State {
             Record::ThreadName { handle, name, tid } => threads.rename(origins, handle, tid, &name),
             Record::ThreadCreated { serial, stack } => {
                 let stack = lane.stack(origins, stack)?;
-                threads.created(origins, lane.thread, serial, stack)
+                let python_lane = lane.python.has_own_frame().then_some(lane_number);
+                threads.created(origins, (lane.thread, python_lane), serial, stack)
             }
+            Record::ThreadBegin { handle, stack_bytes, is_joinable } => {
+                let Lineage { stack, parent: lineage, .. } =
+                    *origins.lineages.get(lane.thread.lineage);
+                let origin = origins.origins.id(Origin { stack, lineage, ..Origin::default() });
+                let about = [handle, stack_bytes, books.time_ns];
+                evidence.thread_stacks.begin(about, origin, is_joinable != 0)
+            }
+            Record::ThreadEnd { handle } => evidence.thread_stacks.end(handle),
+            Record::ThreadRelease { handle } => evidence.thread_stacks.release(handle),
             Record::ThreadHandle { serial, handle } => threads.reuse_handle(serial, handle),
 
             Record::Unmap { address, bytes } => mappings.unmap(books, address, bytes),
@@ -291,6 +344,7 @@ impl State {
             }
 
             Record::CudaFree { key, space } => {
+                evidence.pinned.free(key);
                 cuda.free(books, KeySpace::from_code(space).ok_or(Malformed)?, key)
             }
             Record::HandleRetain { handle } => cuda.retain(handle),
@@ -300,7 +354,10 @@ impl State {
                 cuda.map_array(books, array, region, handle)
             }
             Record::ContextEnd { context: 0, .. } => {}
-            Record::ContextEnd { context, is_at_exit: 0 } => cuda.end_context(books, context),
+            Record::ContextEnd { context, is_at_exit: 0 } => {
+                evidence.contexts.retain(|it| it.number != context);
+                cuda.end_context(books, context)
+            }
             Record::ContextEnd { context, .. } => cuda.end_context_at_exit(context),
             Record::PoolReserve { pool, place: code, bytes } => {
                 cuda.pools.set_reserve(books, pool, place(code)?, bytes)
@@ -348,15 +405,28 @@ impl State {
             Record::PhaseEnd {} => phases.end(books, lane_number),
             Record::OptimizerMade {} => phases.note_training(books, true, false),
 
+            Record::CensusBegin { occasion } => evidence.censuses.begin(books.time_ns, occasion),
+            Record::Holder { path, flags } => {
+                evidence.censuses.add_holder(text::from_bytes(&path), flags)
+            }
+            Record::Held { address } => evidence.censuses.add_block(tensors, address),
+            Record::CensusEnd {} => evidence.censuses.end(tensors),
+            Record::PinnedUse { address, bytes, storage } => {
+                evidence.pinned.put_tensor(&mut self.heap, [address, bytes, storage])
+            }
+
             Record::Module { start, end, bias, build_id, path } if has_stacks => {
                 let binary = Binary { path, build_id };
                 lane.native.define_module(origins, ownership, [start, end, bias], binary)
             }
-            Record::PythonCode { file, function } => lane.python.define_code(
-                has_stacks.then_some((origins, ownership)),
-                &file,
-                &function,
-            ),
+            Record::PythonCode { file, function } => {
+                evidence.savings.note_function(&file, &function);
+                lane.python.define_code(
+                    has_stacks.then_some((origins, ownership)),
+                    &file,
+                    &function,
+                )
+            }
             Record::LeavePython {} => lane.python.truncate(0),
             Record::ForgetStacks {} => lane.forget_numbers(),
             Record::ForgetCodes {} => lane.python.forget_codes(),

@@ -15,10 +15,10 @@ use serde::{Deserialize, Serialize};
 const MAX_OUTSIDE_WEIGHTS: usize = 1 << 18;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Tensor {
-    serial: u64,
-    charge: Charge,
-    role: Role,
+pub struct Tensor {
+    pub serial: u64,
+    pub charge: Charge,
+    pub role: Role,
     /// See `Phases`.
     stretch: u64,
 }
@@ -32,7 +32,7 @@ pub struct Tensors {
     torch_accounts: Vec<LocalAccount>,
     /// By address, the modules of weights that are no blocks of PyTorch's, as in a mapped file.
     outside_weights: FastMap<u64, u32>,
-    last_serial: u64,
+    pub last_serial: u64,
     /// Stands in for that in an event that has no known address.
     last_account: Option<LocalAccount>,
     /// What the framework has last said that an account's tensors take.
@@ -92,6 +92,10 @@ impl Tensors {
 
     fn key_at(&self, address: u64) -> Option<(LocalAccount, u64)> {
         self.torch_accounts.iter().map(|&it| (it, address)).find(|key| self.live.contains_key(key))
+    }
+
+    pub fn serial_at(&self, address: u64) -> Option<u64> {
+        self.key_at(address).map(|key| self.live[&key].serial)
     }
 
     /// `None` unless there are weights at this address.
@@ -178,6 +182,14 @@ impl Tensors {
 
     pub fn origins_mut(&mut self) -> impl Iterator<Item = &mut u32> {
         self.live.values_mut().map(|tensor| &mut tensor.charge.origin)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Tensor> {
+        self.live.values()
+    }
+
+    pub fn by_address(&self) -> impl Iterator<Item = (u64, Charge)> {
+        self.live.iter().map(|(&(_, address), tensor)| (address, tensor.charge))
     }
 
     pub fn live(&self) -> impl Iterator<Item = Charge> {

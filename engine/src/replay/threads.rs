@@ -23,6 +23,8 @@ pub struct ThreadIds {
     pub lineage: u32,
     /// A position in `Origins::threads`, if origins tell threads apart.
     pub name: u32,
+    /// The lane and the serial of the nearest thread among its creators that ran own Python code.
+    pub client: Option<(usize, u64)>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -103,12 +105,20 @@ impl Threads {
         }
     }
 
-    pub fn created(&mut self, origins: &mut Origins, creator: ThreadIds, serial: u64, stack: u32) {
+    /// `python_lane` is the creator's, if that is running own Python code.
+    pub fn created(
+        &mut self,
+        origins: &mut Origins,
+        (creator, python_lane): (ThreadIds, Option<usize>),
+        serial: u64,
+        stack: u32,
+    ) {
         let thread = self.by_serial.entry(serial).or_default();
         thread.creator = Some(creator.serial);
+        thread.ids.client = python_lane.map(|lane| (lane, creator.serial)).or(creator.client);
         thread.ids.lineage = match stack {
             0 => creator.lineage,
-            _ => origins.lineages.id(Lineage { stack, parent: creator.lineage }),
+            _ => origins.lineages.id(Lineage { stack, parent: creator.lineage, served: None }),
         };
     }
 

@@ -77,6 +77,15 @@ impl Process {
         self.gpus.iter().find(|gpu| gpu.0 == ordinal).map(|gpu| gpu.1)
     }
 
+    /// It has its parent's memory, and has never replaced that by a program of its own.
+    pub fn is_fork(&self) -> bool {
+        self.info.forked_from.is_some() && self.ended() != Ended::Exec
+    }
+
+    pub fn sees_heap(&self) -> bool {
+        self.info.records_host && self.info.heap_hidden.is_none()
+    }
+
     pub fn has_gpu(&self) -> bool {
         !self.gpus.is_empty()
     }

@@ -1,20 +1,27 @@
-//! Who started each thread, and what it is called.
+//! Who started each thread, what it is called, and how long its stack stays.
 
-use super::next::next_functions;
+use super::next::{Next, next_functions};
+use crate::config::{self, Config};
 use crate::raw::arch::jump_to_handler;
 use crate::raw::call::{Call, Outcome, intercept};
 use crate::raw::stack::Bottom;
+use crate::raw::thread_life::{self, OwnedStack};
 use crate::raw::{process, thread};
-use crate::recorder::lane::Timing;
+use crate::recorder::lane::{Event, Timing};
 use crate::recorder::{self, Scope};
-use crate::{config, stacks};
+use crate::stacks;
 use memhook_format::record::Record;
 use memhook_format::settings::StackMode;
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 
 next_functions! {
     CREATE = c"pthread_create",
     SET_NAME = c"pthread_setname_np",
+    DETACH = c"pthread_detach",
+    JOIN = c"pthread_join",
+    TRY_JOIN = c"pthread_tryjoin_np",
+    TIMED_JOIN = c"pthread_timedjoin_np",
+    CLOCK_JOIN = c"pthread_clockjoin_np",
 }
 
 struct Start {
@@ -22,6 +29,8 @@ struct Start {
     argument: usize,
     serial: u64,
     stack_bottom: Bottom,
+    /// If its stack is recorded.
+    stack: Option<OwnedStack>,
 }
 
 /// Leaves no frame of ours under the thread's own routine.
@@ -36,9 +45,66 @@ extern "C-unwind" fn adopt_serial(call: Call) -> Outcome {
         let start = Box::from_raw(call.argument(0) as *mut Start);
         thread::state().serial.set(start.serial);
         start.stack_bottom.adopt();
+        start.stack.into_iter().for_each(begin_stack);
         call.replace_argument(0, start.argument);
         Outcome::passing_on_to(start.routine)
     }
+}
+
+fn write_of_stack(event: &Event) {
+    if let Some(mut lane) = recorder::enter(Scope::Host) {
+        lane.write(Timing::Rough, event);
+    }
+}
+
+fn records_stacks(config: &Config) -> bool {
+    // A sanitizer knows nothing of a thread before its own routine has run, or after.
+    config.records_host && config.stacks != StackMode::None && config.sanitizer.is_none()
+}
+
+fn begin_stack(OwnedStack { bytes, is_joinable }: OwnedStack) {
+    extern "C" fn end_stack(_: *mut c_void) {
+        write_of_stack(&Record::ThreadEnd { handle: process::thread_handle() as u64 });
+    }
+    if thread_life::call_at_end(end_stack) {
+        let (handle, stack_bytes) = (process::thread_handle() as u64, bytes as u64);
+        write_of_stack(&Record::ThreadBegin {
+            handle,
+            stack_bytes,
+            is_joinable: is_joinable.into(),
+        });
+    }
+}
+
+/// `(handle, ..)`. A join may wait and be cancelled, so it goes on by a jump and is taken to succeed.
+fn release(call: Call, next: &Next) -> Outcome {
+    if config::get().is_some_and(records_stacks) {
+        write_of_stack(&Record::ThreadRelease { handle: call.argument(0) as u64 });
+    }
+    match next.find() {
+        // SAFETY: the real function of this hook's name.
+        Some(real) => unsafe { Outcome::passing_on_to(real) },
+        None => Outcome::returning(libc::ENOSYS as usize),
+    }
+}
+
+macro_rules! releasing_hooks {
+    ($($symbol:literal => $next:ident,)*) => {$(
+        const _: () = {
+            extern "C-unwind" fn handler(call: Call) -> Outcome {
+                release(call, &$next)
+            }
+            intercept!($symbol, handler);
+        };
+    )*};
+}
+
+releasing_hooks! {
+    "pthread_detach" => DETACH,
+    "pthread_join" => JOIN,
+    "pthread_tryjoin_np" => TRY_JOIN,
+    "pthread_timedjoin_np" => TIMED_JOIN,
+    "pthread_clockjoin_np" => CLOCK_JOIN,
 }
 
 /// Gives the new thread's serial number.
@@ -68,6 +134,7 @@ extern "C-unwind" fn create(call: Call) -> Outcome {
             argument: call.argument(3),
             serial: announce_thread(config.stacks),
             stack_bottom: Bottom::of(call.argument(1) as *const _),
+            stack: OwnedStack::of(call.argument(1) as *const _).filter(|_| records_stacks(config)),
         }));
         call.replace_argument(2, start_thread as *const () as usize);
         call.replace_argument(3, start as usize);

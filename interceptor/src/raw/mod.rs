@@ -29,6 +29,7 @@ pub mod stack;
 pub mod static_ref;
 pub mod symbols;
 pub mod thread;
+pub mod thread_life;
 pub mod torch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

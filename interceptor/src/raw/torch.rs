@@ -22,6 +22,7 @@ const MAX_FAILED_CHECKS: u32 = 256;
 struct Functions {
     gradient: Option<usize>,
     dtype: Option<usize>,
+    storage_bytes: Option<usize>,
     thread_id: Option<usize>,
 }
 
@@ -32,6 +33,7 @@ fn functions() -> &'static Functions {
         Box::new(Functions {
             gradient: find(c"_ZNK3c1010TensorImpl4gradEv"),
             dtype: find(c"aoti_torch_get_dtype"),
+            storage_bytes: find(c"aoti_torch_get_storage_size"),
             thread_id: find(c"_ZN2at14RecordFunction15currentThreadIdEv"),
         })
     })
@@ -139,6 +141,20 @@ impl<'a> Tensor<'a> {
             let storage = STORAGE_OF_TENSOR.read(self.0, &[FIRST_FIELD], c"N3c1011StorageImplE")?;
             Some(read(storage + FIRST_FIELD)).filter(|&address| address != 0)
         }
+    }
+
+    /// The address of its `StorageImpl`, and the size of that one's memory. Only for one with a block.
+    pub fn storage(self) -> Option<(usize, u64)> {
+        self.block_address()?;
+        let (tensor, mut bytes) = (self.0, -1i64);
+        // SAFETY: a function of the stable C API, which takes the address of an `at::Tensor`. It
+        // fails only where there is no storage. The field is the one that gave the block.
+        let storage = unsafe {
+            let arguments = [&raw const tensor as usize, &raw mut bytes as usize];
+            invoke(functions().storage_bytes?, arguments);
+            read(self.0 + FIRST_FIELD)
+        };
+        Some((storage, u64::try_from(bytes).ok()?))
     }
 
     /// Its `.grad`. If it has none, that is a tensor with no block.

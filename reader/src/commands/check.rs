@@ -11,7 +11,8 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A limit on a peak, such as cuda:0=20GiB, cpu=8GB or cuda:0/torch=16G; cuda is every GPU
+    /// A limit on a peak, such as cuda:0=20GiB, cpu=8GB or cuda:0/torch=16G; cuda is every GPU,
+    /// and ram the job's real host memory (PSS)
     #[arg(long, value_name = "DEVICE[/LAYER]=SIZE", value_parser = parse_limit)]
     max: Vec<Limit>,
     /// Take the limits from the peaks of this log

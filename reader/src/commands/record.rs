@@ -57,6 +57,9 @@ pub struct Arguments {
     /// Use plain writes in place of the mapped journal (MEMHOOK_BUFFERED)
     #[arg(long)]
     buffered: bool,
+    /// Find out what keeps each tensor alive, for `top --by holder` (MEMHOOK_HOLDERS)
+    #[arg(long)]
+    holders: bool,
     /// Milliseconds between samples of RSS, NVML and power; 0 takes none
     #[arg(long, value_name = "MS", default_value_t = sample::DEFAULT_INTERVAL_MS)]
     sample_ms: u64,
@@ -113,6 +116,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         (settings::STACKS, arguments.stacks.map(|mode| mode.name().into())),
         (settings::MAX_LOG, arguments.max_log.map(|bytes| bytes.to_string())),
         (settings::BUFFERED, arguments.buffered.then(|| switch(true))),
+        (settings::HOLDERS, arguments.holders.then(|| switch(true))),
     ];
     command
         .args(&arguments.command[1..])

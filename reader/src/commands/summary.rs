@@ -22,8 +22,7 @@ pub fn run(Arguments { source, limit, json }: Arguments, out: &mut dyn Write) ->
     let run = source.open()?;
     let selection = source.select(&run)?;
     if json {
-        let summary =
-            query::summary(&selection, SummaryOptions { has_tensors: true, ..Default::default() })?;
+        let summary = query::summary(&selection, SummaryOptions::WHOLE)?;
         reading::warn(&summary.warnings);
         write_json(out, &views::summary::to_json(&run, &summary))?;
     } else {
@@ -40,8 +39,7 @@ pub fn write_text(
 ) -> Result<()> {
     let options = SummaryOptions {
         lines: Some(reading::row_options(line_count, false)),
-        has_tensors: true,
-        ..Default::default()
+        ..SummaryOptions::WHOLE
     };
     let summary = query::summary(selection, options)?;
     views::summary::write_text(out, style, selection.run, &summary)?;

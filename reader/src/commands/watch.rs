@@ -1,12 +1,12 @@
 use super::reading::{self, Source};
 use crate::system;
 use crate::views::Style;
-use crate::watch::plain;
 use crate::watch::terminal::{self, Left, Session};
+use crate::watch::{Update, plain};
 use anyhow::{Result, anyhow, ensure};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use memhook_common::{limited, units};
-use memhook_engine::query::{Filters, LineChoice, Live, Status};
+use memhook_engine::query::{Filters, LineChoice, Live};
 use memhook_engine::run::{Ended, Follower, Run, holding_logs};
 use memhook_format::settings::DEFAULT_PARENT_FOLDER;
 use std::io::Write;
@@ -81,14 +81,14 @@ pub fn run(arguments: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
         };
         let warnings = reader.join().map_err(|_| anyhow!("{name}: reading failed"))??;
         if let Some(mut last) = last {
-            last.lines.truncate(limited(&last.lines, line_count).len());
+            last.status.lines.truncate(limited(&last.status.lines, line_count).len());
             plain::write_text(out, style, &last)?;
         }
         warnings
     } else {
         let mut printed = None;
-        watch.follow(choice, &crossbeam_channel::never(), |status| {
-            let value = plain::to_json(&status);
+        watch.follow(choice, &crossbeam_channel::never(), |update| {
+            let (value, status) = (plain::to_json(&update), &update.status);
             let mut figures = value.clone();
             figures["time_ns"].take();
             match printed.replace(figures.clone()) {
@@ -98,7 +98,7 @@ pub fn run(arguments: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
                 _ if status.has_all_ended && !status.is_over && !once => return Ok(()),
                 earlier => {
                     earlier.iter().try_for_each(|_| writeln!(out))?;
-                    plain::write_text(out, style, &status)?
+                    plain::write_text(out, style, &update)?
                 }
             }
             Ok(out.flush()?)
@@ -158,7 +158,7 @@ impl Watch {
         self,
         mut choice: LineChoice,
         choices: &Receiver<LineChoice>,
-        mut show: impl FnMut(Status) -> Result<()>,
+        mut show: impl FnMut(Update) -> Result<()>,
     ) -> Result<Vec<String>> {
         let Self { follower, filters, interval, once } = self;
         let mut live = Live::new(follower, filters);
@@ -166,16 +166,16 @@ impl Watch {
             let (status, due) = (live.status(choice), Instant::now() + interval);
             if status.is_over || once {
                 let warnings = live.conclude(&status)?;
-                return show(status).map(|()| warnings);
+                return show(Update::new(status, live.run())).map(|()| warnings);
             }
-            show(status)?;
+            show(Update::new(status, live.run()))?;
             loop {
                 match choices.recv_deadline(due) {
                     Ok(newer) => choice = newer,
                     Err(RecvTimeoutError::Timeout) => break,
                     Err(RecvTimeoutError::Disconnected) => return Ok(Vec::new()),
                 }
-                show(live.status(choice))?;
+                show(Update::new(live.status(choice), live.run()))?;
             }
             let has_started_over = live.refresh()?;
             choice.account.take_if(|_| has_started_over);

@@ -1,7 +1,7 @@
-//! The top of the page: the verdict, each device's peak and the top lines. It needs no script.
+//! The top of the page: the verdict, the findings, each device's peak and the top lines. It needs no script.
 
-use crate::views::rows;
 use crate::views::summary::{peak_text, remarks, title, verdict};
+use crate::views::{findings, rows};
 use maud::{Markup, html};
 use memhook_common::units::{self, bytes, shortened};
 use memhook_engine::query::{
@@ -31,6 +31,9 @@ pub fn answer(run: &Run, PartReport { summary, devices, .. }: &PartReport) -> Ma
         @if let Some((headline, lines)) = verdict(run, summary) {
             div.verdict role="alert" { h2 { (headline) } (list("", &lines)) }
         }
+        @for finding in findings::folded(run, &summary.findings) {
+            div.verdict.finding role="alert" { h2 { (finding.headline) } (list("", &finding.lines)) }
+        }
         div.answer {
             div.cards.many[is_folded] {
                 @for device in &drawn { (card(run, summary, device, is_folded)) }
@@ -55,14 +58,14 @@ pub fn list(class: &str, items: &[String]) -> Markup {
     }
 }
 
-/// Messages put our commands between backticks.
+/// Messages put our commands between backticks. Others may be the program's own text.
 fn with_code(message: &str) -> Markup {
     let parts = message
         .split_once("`memhook ")
         .and_then(|(before, rest)| Some((before, rest.split_once('`')?)));
     match parts {
         Some((before, (command, after))) => {
-            html! { (before) code { "memhook " (command) } (after) }
+            html! { (before) code { "memhook " (command) } (with_code(after)) }
         }
         None => html! { (message) },
     }

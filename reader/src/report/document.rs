@@ -1,6 +1,6 @@
 //! The page as a whole.
 
-use super::{answer, data, findings};
+use super::{answer, data, foot};
 use crate::views::summary::title;
 use anyhow::Result;
 use base64::Engine;
@@ -79,8 +79,8 @@ fn page(run: &Run, report: &Report, data: &str) -> Markup {
                     (visible(warnings(&report.warnings)))
                     (visible(for_each_part(answer::answer)))
                     (PreEscaped(include_str!("page/explorer.html")))
-                    (visible(for_each_part(findings::of_part)))
-                    (visible(findings::processes(run, report)))
+                    (visible(for_each_part(foot::of_part)))
+                    (visible(foot::processes(run, report)))
                 }
                 footer.dim {
                     "Written by memhook " (env!("CARGO_PKG_VERSION"))

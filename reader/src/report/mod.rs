@@ -4,6 +4,6 @@
 mod answer;
 mod data;
 mod document;
-mod findings;
+mod foot;
 
 pub use document::render;

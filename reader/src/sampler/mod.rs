@@ -1,7 +1,9 @@
-//! Samples what no hook can see, from outside the program: RSS, NVML's figures and power rails.
+//! Samples what no hook can see, from outside the program: RSS, PSS, NVML's figures and power rails.
 
 mod jetson;
+mod mappings;
 mod nvml;
+mod pages;
 mod procfs;
 mod tally;
 
@@ -52,6 +54,7 @@ pub struct Sampler {
     folder: PathBuf,
     info: SamplerInfo,
     sources: Sources,
+    pages: pages::PageReader,
     seen_files: HashSet<PathBuf>,
     watched: BTreeMap<u32, procfs::Watched>,
     output: Option<SamplesWriter<File>>,
@@ -69,6 +72,7 @@ impl Sampler {
                 interval_ms: interval.as_millis() as u64,
             },
             sources: Sources::open(interval),
+            pages: pages::PageReader::default(),
             seen_files: HashSet::new(),
             watched: BTreeMap::new(),
             output: None,
@@ -78,7 +82,8 @@ impl Sampler {
     /// Takes and writes one sample. False if no process is running.
     pub fn sample(&mut self) -> io::Result<bool> {
         self.find_new_processes();
-        let sample = self.sources.read(&self.watched.values().copied().collect::<Vec<_>>());
+        let mut sample = self.sources.read(&self.watched.values().copied().collect::<Vec<_>>());
+        self.pages.add_to(&mut sample.processes);
         self.watched.retain(|pid, _| sample.processes.iter().any(|process| process.pid == *pid));
         if sample.processes.is_empty() {
             return Ok(false);

@@ -13,8 +13,16 @@ pub struct Watched {
 }
 
 /// A thread's name in these files may be any bytes.
-fn read_text(path: impl AsRef<Path>) -> Option<String> {
+pub(super) fn read_text(path: impl AsRef<Path>) -> Option<String> {
     Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned())
+}
+
+fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
+}
+
+pub(super) fn bytes_in(text: &str, name: &str) -> Option<u64> {
+    Some(field(text, name)?.strip_suffix("kB")?.trim().parse::<u64>().ok()? * 1024)
 }
 
 impl Watched {
@@ -26,14 +34,7 @@ impl Watched {
     /// `None` once the process has ended.
     pub fn read(&self) -> Option<ProcessSample> {
         let status = read_text(format!("/proc/{}/status", self.pid))?;
-        let field = |name: &str| {
-            status
-                .lines()
-                .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
-                .map(str::trim)
-        };
-        let bytes =
-            |name| Some(field(name)?.strip_suffix("kB")?.trim().parse::<u64>().ok()? * 1024);
+        let (field, bytes) = (|name| field(&status, name), |name| bytes_in(&status, name));
         // A main thread that has ended before the others is a zombie too.
         let has_ended = field("State")?.starts_with(['Z', 'X']) && field("Threads") == Some("1");
         (!has_ended).then(|| ProcessSample {
@@ -43,6 +44,7 @@ impl Watched {
             file_bytes: bytes("RssFile"),
             shared_bytes: bytes("RssShmem"),
             cgroup_limit_bytes: self.cgroup_limit_bytes,
+            ..ProcessSample::default()
         })
     }
 }

@@ -65,6 +65,14 @@ pub fn write_text(
         table.row([check.account.label(run), bytes(peak_bytes), bytes(limit_bytes), result]);
     }
     table.write(out)?;
+    for memory in budget.checks.iter().filter_map(|check| check.host_memory.as_ref()) {
+        writeln!(
+            out,
+            "  {}ram is sampled, and {}",
+            printable(&run.host_prefix(memory.host)),
+            super::summary::describe_parts(memory)
+        )?;
+    }
     for check in budget.checks.iter().filter(|check| !check.lines.shown.is_empty()) {
         write_lines(out, style, run, check)?;
     }

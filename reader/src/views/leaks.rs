@@ -4,21 +4,27 @@ use super::rows;
 use super::table::Table;
 use super::{JSON_SCHEMA, Style};
 use memhook_common::units;
-use memhook_engine::query::{Key, Leak};
+use memhook_engine::query::{Key, Leak, Leaks};
 use memhook_engine::run::Run;
 use serde_json::{Value, json};
 use std::io::{self, Write};
 
-pub fn to_json(run: &Run, leaks: &[Leak]) -> Value {
+pub const TOO_SHORT: &str =
+    "The run is too short to tell: a leak shows after 6 steps, or a dozen rounds of other work.";
+
+pub fn to_json(run: &Run, leaks: &Leaks) -> Value {
     let row = |leak: &Leak| {
         let mut value = rows::to_json(&leak.row);
         value["host"] = run.hosts[leak.account.host].clone().into();
         value["device"] = leak.account.device.clone().into();
         value["layer"] = leak.account.layer_name.clone().into();
         value["bytes_per_second"] = leak.bytes_per_second.into();
+        value["bytes_per_step"] = leak.bytes_per_step.into();
+        value["pids"] = rows::pids(run, &leak.processes).into();
+        value["ranks"] = rows::ranks(run, &leak.processes).into();
         value
     };
-    json!({"schema": JSON_SCHEMA, "rows": leaks.iter().map(row).collect::<Vec<_>>()})
+    json!({"schema": JSON_SCHEMA, "too_short": leaks.is_too_short, "rows": leaks.rows.iter().map(row).collect::<Vec<_>>()})
 }
 
 pub fn write_text(
@@ -26,9 +32,12 @@ pub fn write_text(
     style: Style,
     run: &Run,
     key: Key,
-    leaks: &[Leak],
+    leaks: &Leaks,
 ) -> io::Result<()> {
-    if leaks.is_empty() {
+    if leaks.is_too_short {
+        return writeln!(out, "{TOO_SHORT} `memhook top --at end` shows what was never freed.");
+    }
+    if leaks.rows.is_empty() {
         return writeln!(
             out,
             "Nothing keeps growing. `memhook top --at end` shows what was never freed."
@@ -43,15 +52,19 @@ pub fn write_text(
     )?;
     let mut table = Table::new("rrrll");
     table.row(["rate", "grew to", "blocks", "account", key.name()]);
-    for Leak { account, row, bytes_per_second } in leaks {
+    for Leak { account, row, bytes_per_second, processes, .. } in &leaks.rows {
         let rate = format!("{}/s", units::bytes(*bytes_per_second));
         table.row([
             rate,
             units::bytes(row.bytes),
             units::count(row.blocks),
-            account.label(run),
+            std::iter::once(account.label(run))
+                .chain(rows::who(run, processes))
+                .collect::<Vec<_>>()
+                .join(", "),
             rows::described(row),
         ]);
+        table.note(rows::about_caller(row));
     }
     table.write(out)
 }

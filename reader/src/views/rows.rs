@@ -5,9 +5,11 @@ use memhook_engine::query::{AccountAt, Label, LargerMappings, Row, When};
 use memhook_engine::run::Run;
 use memhook_format::text::printable;
 use serde_json::{Value, json};
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 const MAX_PLAIN_NAME_BYTES: usize = 100;
+const MAX_NAMED_PROCESSES: usize = 8;
 
 /// A label as text shows it, with paths under the working folder made short.
 pub fn shown_name(label: &Label) -> String {
@@ -16,7 +18,11 @@ pub fn shown_name(label: &Label) -> String {
         let prefix = format!("{}/", here.display());
         label.name.strip_prefix(&prefix).unwrap_or(&label.name).replace(&format!("({prefix}"), "(")
     });
-    if label.is_inherited { format!("in a thread started at {name}") } else { name }
+    match &label.runtime {
+        Some(runtime) => format!("in {runtime}'s threads, for {name} (inferred)"),
+        None if label.is_inherited => format!("in a thread started at {name}"),
+        None => name,
+    }
 }
 
 /// Without a C++ name's arguments, and with only the end of a path that is still too long.
@@ -54,8 +60,14 @@ pub fn share(bytes: u64, total_bytes: u64) -> String {
 }
 
 pub fn to_json(row: &Row) -> Value {
-    let Row { label, bytes, blocks, range, .. } = row;
+    let Row { label, bytes, blocks, range, caller, .. } = row;
     let mut value = json!({"name": label.name, "bytes": bytes, "count": blocks, "inherited": label.is_inherited});
+    if let Some(runtime) = &label.runtime {
+        (value["runtime"], value["inferred"]) = (runtime.clone().into(), true.into());
+    }
+    if let Some(caller) = caller {
+        value["caller"] = json!({"name": caller.label.name, "bytes": caller.bytes});
+    }
     if let Some(range) = range {
         value["range_count"] = range.runs.into();
         value["range_peak_bytes"] = range.peak_bytes.into();
@@ -70,6 +82,49 @@ pub fn described(row: &Row) -> String {
     let name = shown_name(&row.label);
     let name = if name.len() > MAX_PLAIN_NAME_BYTES { abridged(&name) } else { name };
     format!("{name}{}", source.unwrap_or_default())
+}
+
+/// As `described`, for after a verb.
+pub fn placed(row: &Row) -> String {
+    let has_preposition = row.label.is_inherited || row.label.runtime.is_some();
+    format!("{}{}", if has_preposition { "" } else { "at " }, described(row))
+}
+
+/// For a line of its own below the row.
+pub fn about_caller(row: &Row) -> Option<String> {
+    let caller = row.caller.as_ref()?;
+    let part = if caller.bytes < row.bytes {
+        format!("{} of it ", units::bytes(caller.bytes))
+    } else {
+        String::new()
+    };
+    Some(format!("  {part}called from {}", described(caller)))
+}
+
+fn sorted(values: impl Iterator<Item = u32>) -> Vec<u32> {
+    BTreeSet::from_iter(values).into_iter().collect()
+}
+
+pub fn pids(run: &Run, processes: &[usize]) -> Vec<u32> {
+    sorted(processes.iter().map(|&it| run.processes[it].info.pid))
+}
+
+pub fn ranks(run: &Run, processes: &[usize]) -> Vec<u32> {
+    sorted(processes.iter().filter_map(|&it| run.processes[it].rank()))
+}
+
+/// "ranks 1, 2" or "pid 4711". Nothing for a run of one process.
+pub fn who(run: &Run, processes: &[usize]) -> Option<String> {
+    let (noun, ids) = match processes.iter().all(|&it| run.processes[it].rank().is_some()) {
+        true => ("rank", ranks(run, processes)),
+        false => ("pid", pids(run, processes)),
+    };
+    let mut shown: Vec<_> = ids.iter().take(MAX_NAMED_PROCESSES).map(u32::to_string).collect();
+    shown
+        .extend((ids.len() > shown.len()).then(|| format!("and {} more", ids.len() - shown.len())));
+    let is_alone = run.processes.iter().all(|it| it.info.pid == run.processes[0].info.pid);
+    (!is_alone)
+        .then(|| format!("{noun}{} {}", if ids.len() > 1 { "s" } else { "" }, shown.join(", ")))
 }
 
 /// Size, share and blocks.

@@ -22,6 +22,14 @@ impl Table {
         self
     }
 
+    /// A row with only its last cell, if there is such a text.
+    pub fn note(&mut self, text: Option<String>) {
+        let blanks = std::iter::repeat_n(String::new(), self.alignments.len() - 1);
+        if let Some(text) = text {
+            self.row(blanks.chain([text]));
+        }
+    }
+
     pub fn write(&mut self, out: &mut dyn Write) -> io::Result<()> {
         for (column, alignment) in self.table.column_iter_mut().zip(self.alignments.chars()) {
             column.set_padding((2, 0)).set_cell_alignment(if alignment == 'r' {

@@ -10,13 +10,14 @@ use memhook_format::text::printable;
 use serde_json::{Value, json};
 use std::io::{self, Write};
 
-pub fn to_json(run: &Run, Top { at, rows, is_inferred, .. }: &Top) -> Value {
+pub fn to_json(run: &Run, Top { at, rows, is_inferred, census, .. }: &Top) -> Value {
     json!({
         "schema": JSON_SCHEMA,
         "host": run.hosts[at.account.host],
         "device": at.account.device,
         "layer": at.account.layer_name,
-        "time_ns": at.time_ns,
+        "time_ns": census.map(|it| it.time_ns).or(at.time_ns),
+        "census": census.map(|it| it.occasion.name()),
         "inferred": is_inferred,
         "total_bytes": rows.total_bytes,
         "rows": rows.shown.iter().map(rows::to_json).collect::<Vec<_>>(),
@@ -25,9 +26,12 @@ pub fn to_json(run: &Run, Top { at, rows, is_inferred, .. }: &Top) -> Value {
 
 pub fn write_text(out: &mut dyn Write, style: Style, run: &Run, top: &Top) -> io::Result<()> {
     let Rows { ref shown, hidden_count, hidden_bytes, total_bytes } = top.rows;
+    let census =
+        top.census.map(|it| format!(", by the nearest census ({})", units::time(it.time_ns)));
     let heading = format!(
-        "{}: {}{}",
+        "{}{}: {}{}",
         rows::title(run, &top.at),
+        census.unwrap_or_default(),
         units::bytes(total_bytes),
         rows::inferred(top.is_inferred)
     );
@@ -54,6 +58,7 @@ fn plain_table(shown: &[Row], total_bytes: u64, key: Key) -> Table {
             _ => rows::described(row),
         };
         table.row(rows::figures(row, total_bytes).into_iter().chain([name]));
+        table.note(rows::about_caller(row));
     }
     table
 }

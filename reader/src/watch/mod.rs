@@ -3,4 +3,7 @@
 pub mod plain;
 mod screen;
 pub mod terminal;
+mod update;
 mod words;
+
+pub use update::Update;

@@ -1,18 +1,23 @@
 //! A status as text or as one line of JSON.
 
-use super::words;
+use super::{Update, words};
 use crate::views::table::Table;
 use crate::views::{JSON_SCHEMA, Style, rows, sparkline};
 use memhook_common::units::{self, bytes};
-use memhook_engine::query::{LiveAccount, Status};
+use memhook_engine::query::LiveAccount;
 use serde_json::{Value, json};
 use std::io::{self, Write};
 
 const CHART_WIDTH: usize = 20;
 
-pub fn write_text(out: &mut dyn Write, style: Style, status: &Status) -> io::Result<()> {
+pub fn write_text(
+    out: &mut dyn Write,
+    style: Style,
+    Update { status, findings, .. }: &Update,
+) -> io::Result<()> {
     writeln!(out, "{}", style.heading(&words::title(status)))?;
     words::alarms(status).iter().try_for_each(|alarm| writeln!(out, "  {}", style.alarm(alarm)))?;
+    findings.iter().try_for_each(|finding| finding.write(out, style))?;
     if status.accounts.is_empty() {
         return writeln!(out, "  No allocation so far.");
     }
@@ -43,7 +48,7 @@ pub fn write_text(out: &mut dyn Write, style: Style, status: &Status) -> io::Res
     table.write(out)
 }
 
-pub fn to_json(status: &Status) -> Value {
+pub fn to_json(Update { status, findings_json, .. }: &Update) -> Value {
     let account = |account: &LiveAccount| {
         json!({
             "host": account.host,
@@ -71,6 +76,7 @@ pub fn to_json(status: &Status) -> Value {
         "running": !status.is_over,
         "state": words::state(status),
         "alarms": words::alarms(status),
+        "findings": findings_json,
         "accounts": status.accounts.iter().map(account).collect::<Vec<_>>(),
         "top": top,
         "time_ns": status.time_ns,

@@ -1,6 +1,6 @@
 //! Draws a status on the whole terminal.
 
-use super::words;
+use super::{Update, words};
 use crate::views::{rows, sparkline};
 use memhook_common::units::{self, bytes};
 use memhook_engine::query::{LiveAccount, Status};
@@ -15,19 +15,24 @@ use ratatui::widgets::{Block, Borders, Paragraph, Row, Sparkline, Table, TableSt
 const KEYS: &str = "↑↓ account   p lines now or at the peak   q quit";
 const SIZE_WIDTH: u16 = 11;
 const MAX_WARNINGS: usize = 2;
+const MAX_FINDINGS: usize = 2;
 
 pub fn draw_waiting(frame: &mut Frame, name: &str) {
     let message = format!("Reading {}…   q quit", printable(name));
     frame.render_widget(Paragraph::new(message), frame.area());
 }
 
-pub fn draw(frame: &mut Frame, status: &Status) {
+pub fn draw(frame: &mut Frame, Update { status, findings, .. }: &Update) {
+    let findings = findings.iter().take(MAX_FINDINGS).flat_map(|finding| {
+        let lines = finding.lines.iter().map(|line| Line::from(format!("  {}", printable(line))));
+        std::iter::once(Line::from(printable(&finding.headline)).red().bold()).chain(lines)
+    });
     let alarms =
         words::alarms(status).into_iter().map(|alarm| Line::from(printable(&alarm)).red().bold());
     let warnings = status.warnings.iter().take(MAX_WARNINGS);
     let warnings = warnings.map(|it| Line::from(format!("warning: {}", printable(it))).yellow());
     let title = Line::from(printable(&words::title(status))).bold();
-    let head: Text = std::iter::once(title).chain(alarms).chain(warnings).collect();
+    let head: Text = std::iter::once(title).chain(alarms).chain(findings).chain(warnings).collect();
     let account_rows = (status.accounts.len() + 2).min((frame.area().height * 2 / 5).max(3).into());
     let [head_area, accounts_area, chart_area, lines_area, keys_area] = Layout::vertical([
         Length(head.height() as u16),

@@ -1,6 +1,6 @@
 //! Owns the terminal and its keys. Reading goes on in another thread, so keys always answer.
 
-use super::screen;
+use super::{Update, screen};
 use crate::signals::{self, Signals};
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
@@ -21,7 +21,7 @@ pub fn is_usable() -> bool {
 
 pub enum Left {
     /// The sender of the statuses has finished, and this was its last.
-    AtTheEnd(Option<Box<Status>>),
+    AtTheEnd(Option<Box<Update>>),
     ByKey,
     BySignal(i32),
 }
@@ -39,7 +39,7 @@ impl Session {
         self,
         name: &str,
         choice: LineChoice,
-        statuses: &Receiver<Status>,
+        statuses: &Receiver<Update>,
         choices: &Sender<LineChoice>,
     ) -> Result<Left> {
         let shown = ratatui::try_init()
@@ -56,10 +56,10 @@ impl Session {
         terminal: &mut DefaultTerminal,
         name: &str,
         mut choice: LineChoice,
-        statuses: &Receiver<Status>,
+        statuses: &Receiver<Update>,
         choices: &Sender<LineChoice>,
     ) -> std::io::Result<Left> {
-        let (mut status, mut is_stale) = (None, true);
+        let (mut status, mut is_stale) = (None::<Update>, true);
         loop {
             match statuses.try_recv() {
                 Ok(newer) => {
@@ -84,7 +84,7 @@ impl Session {
                 if is_quit(key) {
                     return Ok(Left::ByKey);
                 }
-                choose(&mut choice, key, status.as_ref());
+                choose(&mut choice, key, status.as_ref().map(|it| &it.status));
                 _ = choices.send(choice);
             }
         }

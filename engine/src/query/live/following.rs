@@ -1,11 +1,14 @@
 //! Replays what the logs have gained, and keeps the figures that a status shows.
 
 use super::status::{BadEnding, FailureAlarm, LineChoice, LiveAccount, RunState, Status};
-use crate::analysis::{Holdings, Moment, Totals};
+use crate::analysis::{Growth, GrowthObserver, Holdings, Moment, Totals};
 use crate::names::{Key, Namer, ProcessOrigins};
 use crate::query::accounts::{self, Candidate};
+use crate::query::findings::{self, Finding};
 use crate::query::rows::{self, RowOptions, Rows};
-use crate::query::selection::{self, Filters};
+use crate::query::selection::{self, Filters, Selection};
+use crate::query::sources::Sources;
+use crate::query::summary::{SummaryOptions, summary};
 use crate::replay::{Account, Detail, Replay, Request, Stacks};
 use crate::run::{Ended, Follower, Process, Run};
 use anyhow::Result;
@@ -20,6 +23,8 @@ pub struct Live {
     filters: Filters,
     namer: Namer,
     so_far: SoFar,
+    /// Once the run is over.
+    final_findings: Option<Vec<Finding>>,
 }
 
 struct SoFar {
@@ -31,6 +36,7 @@ struct SoFar {
     time_ns: u64,
     /// The holdings are those of now, and those at the peak.
     observers: (Totals, (Holdings, Holdings)),
+    growth: Growth,
 }
 
 impl SoFar {
@@ -42,6 +48,7 @@ impl SoFar {
             disordered: BTreeSet::new(),
             time_ns: 0,
             observers: (Totals::new(CURVE_BUCKETS), holdings),
+            growth: Growth::default(),
         }
     }
 }
@@ -50,10 +57,11 @@ impl Live {
     pub fn new(follower: Follower, filters: Filters) -> Self {
         let run = &follower.run;
         let request = filters.request(run, filters.processes(run).unwrap_or_default());
-        let request = Request { detail: Detail::of(Stacks::Lines).compacting(), ..request };
+        let detail = Detail { traits: true, ..Detail::of(Stacks::Lines).compacting() };
+        let request = Request { detail, ..request };
         let (namer, so_far) =
             (Namer::new(run, request.ownership.clone()), SoFar::new(run, request));
-        let mut live = Self { follower, filters, namer, so_far };
+        let mut live = Self { follower, filters, namer, so_far, final_findings: None };
         live.advance();
         live
     }
@@ -70,9 +78,13 @@ impl Live {
         Ok(starts_over)
     }
 
+    pub fn run(&self) -> &Run {
+        &self.follower.run
+    }
+
     fn advance(&mut self) {
         let (run, present_ns) = (&self.follower.run, self.present_ns());
-        let SoFar { replay, processes, disordered, time_ns, observers } = &mut self.so_far;
+        let SoFar { replay, processes, disordered, time_ns, observers, growth } = &mut self.so_far;
         // A rank or a pid that is not there yet may still come.
         for process in self.filters.processes(run).unwrap_or_default() {
             if processes.insert(process) {
@@ -83,7 +95,8 @@ impl Live {
                 disordered.insert(process);
             }
         }
-        replay.advance(run, observers, u64::MAX, &mut |_| {});
+        let growing = GrowthObserver { run, growth, namer: &mut self.namer };
+        replay.advance(run, &mut (observers, growing), u64::MAX, &mut |_| {});
         *time_ns = present_ns.max(replay.so_far().end_ns).min(replay.request.to_ns);
     }
 
@@ -96,7 +109,7 @@ impl Live {
     }
 
     pub fn status(&mut self, choice: LineChoice) -> Status {
-        let failures = self.failure_alarm();
+        let (failures, findings) = (self.failure_alarm(), self.findings());
         let (run, SoFar { replay, processes, time_ns, observers, .. }) =
             (&self.follower.run, &self.so_far);
         let (totals, (now, at_peak)) = observers;
@@ -131,6 +144,7 @@ impl Live {
             from_ns: replay.request.from_ns.min(*time_ns),
             time_ns: *time_ns,
             failures,
+            findings,
             bad_ending: self.bad_ending(),
             warnings: self.warnings(),
             chosen: candidates.iter().position(|it| Some(it.id) == account),
@@ -202,10 +216,43 @@ impl Live {
         candidates.iter().map(status).collect()
     }
 
+    /// Some findings rest on samples, or on a failure that is final. So once the run is over, they are
+    /// the summary's.
+    fn findings(&mut self) -> Vec<Finding> {
+        let (run, SoFar { replay, processes, observers: (totals, (_, at_peak)), growth, .. }) =
+            (&self.follower.run, &self.so_far);
+        let has_failures = || replay.so_far().outcomes.values().any(|it| !it.failures.is_empty());
+        if self.follower.is_over() && (!run.samples.is_empty() || has_failures()) {
+            let of_summary =
+                || summary(&Selection::new(run, &self.filters)?, SummaryOptions::WHOLE);
+            return self
+                .final_findings
+                .get_or_insert_with(|| of_summary().map(|it| it.findings).unwrap_or_default())
+                .clone();
+        }
+        let sources = Sources {
+            run,
+            filter: &self.filters.accounts,
+            from_ns: replay.request.from_ns,
+            processes: processes.iter().filter_map(|&id| Some((id, replay.process(id)?))).collect(),
+            replayed: replay.so_far(),
+            totals,
+            at_peak,
+            growth,
+            samples: None,
+            out_of_memory: None,
+        };
+        findings::find(&sources, &mut self.namer)
+    }
+
     fn failure_alarm(&mut self) -> Option<FailureAlarm> {
         let (run, replay) = (&self.follower.run, &self.so_far.replay);
         let all = self.so_far.processes.iter().flat_map(|&process| {
-            replay.failures(process).iter().map(move |failure| (process, failure))
+            replay
+                .process(process)
+                .into_iter()
+                .flat_map(|it| it.failures)
+                .map(move |failure| (process, failure))
         });
         let standing: Vec<_> = all
             .filter(|(_, it)| !it.is_recovered && it.time_ns >= replay.request.from_ns)

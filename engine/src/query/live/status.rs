@@ -2,6 +2,7 @@
 
 use crate::analysis::Curve;
 use crate::names::Label;
+use crate::query::findings::Finding;
 use crate::query::rows::Row;
 use crate::run::Ended;
 
@@ -69,6 +70,7 @@ pub struct Status {
     pub from_ns: u64,
     pub time_ns: u64,
     pub failures: Option<FailureAlarm>,
+    pub findings: Vec<Finding>,
     pub bad_ending: Option<BadEnding>,
     pub warnings: Vec<String>,
     pub accounts: Vec<LiveAccount>,

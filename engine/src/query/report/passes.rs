@@ -3,21 +3,20 @@
 use super::data::{AccountHistory, Part, PartReport, RangeRun, Report, ShownFailure};
 use super::parts;
 use super::stack_table::{Builder, rank_origins};
-use crate::analysis::{Axis, Followed, Growth, History, Sampled, Scopes};
+use crate::analysis::{Axis, Followed, Growth, GrowthObserver, History, Sampled, Scopes};
 use crate::names::Key;
 use crate::names::Namer;
 use crate::query::rows::{Row, RowOptions};
 use crate::query::selection::{MAX_READINGS, Pass, Selection};
-use crate::query::summary::{
-    FailureSummary, Measured, Summary, SummaryOptions, Verdict, new_measures,
-};
+use crate::query::summary::{FailureSummary, Measured, Measures, Summary, SummaryOptions, Verdict};
 use crate::replay::{Account, Detail, Stacks};
 use anyhow::Result;
 use std::cmp::Reverse;
 
 const OPTIONS: SummaryOptions = SummaryOptions {
     leak_key: Key::Line,
-    has_tensors: false,
+    has_tensors: true,
+    has_findings: true,
     lines: Some(RowOptions { limit: 6, has_source_text: true }),
     leaks: Some(RowOptions { limit: 20, has_source_text: true }),
 };
@@ -90,10 +89,11 @@ fn summarise(
         Vec::from_iter(parts.iter().map(|(_, it)| selection.with_processes(it.clone())));
     let requests = Vec::from_iter(selections.iter().map(|selection| &selection.request));
     let sampled = Sampled::of_each(run, &requests, MAX_READINGS / parts.len().div_ceil(8));
-    let new = sampled.iter().map(|sampled| new_measures(run, sampled));
+    let new = sampled.iter().map(|sampled| Measures::new(run, sampled));
     let mut scopes = Scopes::new(selections.iter().map(Selection::processes).zip(new));
-    let detail = Detail::of(Stacks::Lines).compacting();
-    let replayed = &selection.replay(detail, &mut (&mut scopes, growth.observer(run, namer)));
+    let detail = Detail { traits: true, ..Detail::of(Stacks::Lines).compacting() };
+    let growing = GrowthObserver { run, growth: &mut growth, namer: &mut *namer };
+    let replayed = &selection.replay(detail, &mut (&mut scopes, growing));
     let report = |(position, measures): (usize, _)| {
         let ((part, processes), selection, sampled) =
             (&parts[position], &selections[position], &sampled[position]);

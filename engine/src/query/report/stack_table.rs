@@ -1,7 +1,7 @@
 //! The names in a report, each stored once: labels, frames, a tree of stacks, and groups of blocks.
 
 use crate::analysis::Followed;
-use crate::names::{Frame, Key, Label, Namer, ProcessOrigins};
+use crate::names::{Frame, Key, Label, Namer, Placed, ProcessOrigins};
 use crate::replay::Interner;
 use memhook_common::FastMap;
 use std::cmp::Reverse;
@@ -69,7 +69,10 @@ pub fn rank_origins<'a>(
     for (group, _) in largest {
         let ((process, origin), next) = (origins[group as usize], ranked.len());
         let line = (next >= whole_count).then(|| namer.line_identity(of(process as usize), origin));
-        let rank = line.flatten().map_or(next, |line| *by_line.entry(line).or_insert(next));
+        let line = line
+            .filter(|it| it.0.is_some())
+            .map(|it| (it, matches!(it.0, Some(Placed::Serving { .. })).then_some(process)));
+        let rank = line.map_or(next, |line| *by_line.entry(line).or_insert(next));
         ranked.extend((rank == next).then_some((process, origin)));
         ranks[group as usize] = rank as u32;
     }

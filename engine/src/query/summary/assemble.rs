@@ -1,33 +1,21 @@
 //! Makes a summary of what the observers have seen.
 
 use super::data::{Featured, Summary, SummaryOptions};
+use super::measures::Measures;
 use super::process::{AccountSummary, FailureSummary, ProcessSummary};
-use super::{gpus, ranks, tensors, verdict};
-use crate::analysis::{
-    Figures, Growth, Holdings, Moment, Sampled, Splits, Steps, TensorsAtFailure, Totals,
-};
+use super::verdict::Verdict;
+use super::{gpus, host_memory, ranks, remedies, tensors, verdict};
+use crate::analysis::{Figures, Growth, Sampled};
 use crate::log::LocalAccount;
 use crate::names::{Key, Namer, ProcessOrigins};
 use crate::query::rows::{self, Row, RowOptions, Rows};
 use crate::query::selection::{self, Selection};
-use crate::query::{accounts, leaks};
+use crate::query::sources::Sources;
+use crate::query::{accounts, findings, leaks};
 use crate::replay::{Account, Replayed};
-use crate::run::Run;
 use anyhow::Result;
 use memhook_format::record::Layer;
 use std::collections::BTreeMap;
-
-const CURVE_BUCKETS: usize = 512;
-
-/// The observers of a summary. The holdings are those at the peaks.
-pub type Measures = (Totals, (Holdings, (Splits, (Steps, TensorsAtFailure))));
-
-pub fn new_measures(run: &Run, sampled: &Sampled) -> Measures {
-    (
-        Totals::new(CURVE_BUCKETS),
-        (Holdings::new(Moment::Peak), (Splits::new(run, sampled), Default::default())),
-    )
-}
 
 /// `measures` have followed just the selection's processes, and `replayed` at least those.
 pub struct Measured<'a> {
@@ -51,19 +39,49 @@ impl Measured<'_> {
     }
 
     pub fn summary(&self, options: SummaryOptions, namer: &mut Namer) -> Summary {
-        let Self { selection, replayed, measures: (totals, (_, (splits, _))), sampled, growth } =
-            *self;
+        let Self { selection, replayed, measures, sampled, growth } = *self;
         let (run, request) = (selection.run, &selection.request);
         let processes: Vec<_> = selection.processes().iter().map(|&id| self.process(id)).collect();
         let end_ns = processes.iter().map(|process| process.end_ns).max().unwrap_or(0);
-        let (accounts, sampled) = (self.merged_accounts(end_ns), sampled.clone());
+        let accounts = self.merged_accounts(end_ns);
+        let gpus = gpus::summarise(run, &measures.splits, sampled.gpus.clone());
         let line = |process, origin, bytes| {
             options.lines.map(|_| Row::of_request(namer, self.of(process), origin, bytes))
         };
-        let verdict = verdict::find(selection, replayed, totals, &sampled.hosts, line);
-        let (leaks, leak_count) = (growth.zip(options.leaks))
-            .map(|(growth, options)| leaks::find(selection, replayed, growth, options, namer))
-            .unwrap_or_default();
+        let verdict = verdict::find(self, &gpus, line);
+        let sources = growth.map(|growth| Sources {
+            run,
+            filter: &selection.accounts,
+            from_ns: request.from_ns,
+            processes: selection
+                .processes()
+                .iter()
+                .filter_map(|&id| Some((id, replayed.process(id)?)))
+                .collect(),
+            replayed,
+            totals: &measures.totals,
+            at_peak: &measures.at_peak,
+            growth,
+            samples: Some((sampled, &measures.host_levels)),
+            out_of_memory: verdict.as_ref().and_then(Verdict::failure),
+        });
+        let leaks = sources
+            .as_ref()
+            .zip(options.leaks)
+            .map(|(sources, options)| leaks::find(sources, options, namer));
+        let findings =
+            sources.filter(|_| options.has_findings).map(|it| findings::find(&it, namer));
+        let findings = findings.unwrap_or_default();
+        let tensors = options
+            .has_tensors
+            .then(|| tensors::summarise(self, &accounts, verdict.as_ref()))
+            .flatten();
+        let failure = verdict.as_ref().and_then(Verdict::failure);
+        let remedies = failure.map(|it| remedies::find(self, it, tensors.as_ref(), &findings));
+        let mut ranks = ranks::compare(run, &processes);
+        if let Some(ranks) = ranks.as_mut().filter(|_| options.lines.is_some()) {
+            ranks.name_excess(self, &processes, namer);
+        }
         let featured = self.featured(&accounts, options.lines, namer);
         let mut warnings = selection::warnings(run, replayed, namer);
         warnings.extend(
@@ -73,19 +91,22 @@ impl Measured<'_> {
             from_ns: request.from_ns,
             end_ns,
             is_stretch: (request.from_ns, request.to_ns) != (0, u64::MAX),
-            tensors: options
-                .has_tensors
-                .then(|| tensors::summarise(self, &accounts, verdict.as_ref()))
-                .flatten(),
+            tensors,
             featured,
             accounts,
-            ranks: ranks::compare(run, &processes),
+            ranks,
             processes,
+            remedies: remedies.unwrap_or_default(),
             verdict,
-            gpus: gpus::summarise(run, splits, sampled.gpus),
-            sampled_hosts: sampled.hosts,
-            leaks,
-            leak_count,
+            findings,
+            gpus,
+            host_memory: sampled
+                .hosts
+                .iter()
+                .filter_map(|host| host_memory::explain(self, host))
+                .collect(),
+            sampled_hosts: sampled.hosts.clone(),
+            leaks: leaks.unwrap_or_default(),
             warnings,
         }
     }
@@ -96,8 +117,7 @@ impl Measured<'_> {
 
     /// All lines at an account's peak, and whether any has a stack.
     pub fn lines_at_peak(&self, account: usize, namer: &mut Namer) -> (Vec<Row>, bool) {
-        let (_, (at_peak, _)) = self.measures;
-        let held = at_peak.in_account(account);
+        let held = self.measures.at_peak.in_account(account);
         let has_stacks =
             held.iter().any(|it| self.of(it.process).origins.origins.get(it.origin).stack != 0);
         (rows::group(namer, |process| self.of(process), &held, Key::Line), has_stacks)
@@ -123,7 +143,7 @@ impl Measured<'_> {
     }
 
     fn merged_accounts(&self, end_ns: u64) -> Vec<AccountSummary> {
-        let (accounts, totals) = (&self.replayed.accounts, &self.measures.0);
+        let (accounts, totals) = (&self.replayed.accounts, &self.measures.totals);
         let mut user_counts = BTreeMap::<usize, usize>::new();
         for &process in self.selection.processes() {
             accounts.of_process(process).for_each(|id| _ = user_counts.entry(id).or_default());
@@ -146,7 +166,7 @@ impl Measured<'_> {
         let Selection { run, accounts: filter, request, .. } = self.selection;
         let (process, outcome) = (&run.processes[id], &self.replayed.outcomes[&id]);
         let span_ns = [process.start_ns.max(request.from_ns), outcome.end_ns];
-        let mut used: Vec<_> = self.measures.0.of_process(id).iter().collect();
+        let mut used: Vec<_> = self.measures.totals.of_process(id).iter().collect();
         used.sort_by_cached_key(|(local, _)| Account::own(run, process, *local).order());
         let summaries = used.into_iter().map(|(local, figures)| {
             let (merged_id, merged) =
@@ -191,9 +211,7 @@ impl Measured<'_> {
         let run = self.selection.run;
         for process in processes.iter().map(|&process| &run.processes[process]) {
             let heap = Account::merged(run, process, LocalAccount::on_host(Layer::Heap));
-            let sees_heap = process.info.records_host
-                && process.info.heap_hidden.is_none()
-                && process.losses().is_empty();
+            let sees_heap = process.sees_heap() && process.losses().is_empty();
             if sees_heap && summaries.iter().all(|summary| summary.account != heap) {
                 summaries.push(AccountSummary::new(None, heap, Figures::default(), [0; 2]));
             }

@@ -1,19 +1,22 @@
 //! What a summary holds.
 
 use super::gpus::GpuSummary;
+use super::host_memory::HostMemory;
 use super::process::{AccountSummary, ProcessSummary};
 use super::ranks::Ranks;
+use super::remedies::Remedy;
 use super::tensors::TensorSummary;
 use super::verdict::Verdict;
 use crate::analysis::SampledHost;
 use crate::names::Key;
 use crate::query::accounts::LargerMappings;
-use crate::query::leaks::Leak;
+use crate::query::findings::Finding;
+use crate::query::leaks::Leaks;
 use crate::query::rows::{RowOptions, Rows};
 use crate::replay::Account;
 use serde::{Deserialize, Serialize};
 
-/// What a summary has besides its figures. Lines and leaks make the replay keep stacks.
+/// What a summary has besides its figures. Lines, leaks and findings make the replay keep stacks.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct SummaryOptions {
     /// The top lines, and the line that failed.
@@ -22,6 +25,23 @@ pub struct SummaryOptions {
     /// What the leaks are grouped by.
     pub leak_key: Key,
     pub has_tensors: bool,
+    /// Only with leaks by line, or none.
+    pub has_findings: bool,
+}
+
+impl SummaryOptions {
+    /// All that a summary's JSON has.
+    pub const WHOLE: Self = Self {
+        lines: None,
+        leaks: None,
+        leak_key: Key::Line,
+        has_tensors: true,
+        has_findings: true,
+    };
+
+    pub(super) fn needs_growth(self) -> bool {
+        self.leaks.is_some() || self.has_findings
+    }
 }
 
 #[derive(Debug)]
@@ -37,14 +57,18 @@ pub struct Summary {
     /// For a job of several.
     pub ranks: Option<Ranks>,
     pub verdict: Option<Verdict>,
+    /// For the verdict's failure, the largest saving first.
+    pub remedies: Vec<Remedy>,
+    /// The largest first.
+    pub findings: Vec<Finding>,
     pub tensors: Option<TensorSummary>,
     pub featured: Option<Featured>,
     /// By position in `Run::devices`.
     pub gpus: Vec<GpuSummary>,
     pub sampled_hosts: Vec<SampledHost>,
-    pub leaks: Vec<Leak>,
-    /// With those beyond the limit.
-    pub leak_count: usize,
+    /// For the hosts whose PSS is known.
+    pub host_memory: Vec<HostMemory>,
+    pub leaks: Leaks,
     pub warnings: Vec<String>,
 }
 

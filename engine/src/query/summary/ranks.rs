@@ -1,6 +1,10 @@
 //! Whether one rank of a job stands out.
 
-use super::process::ProcessSummary;
+use super::assemble::Measured;
+use super::process::{AccountSummary, ProcessSummary};
+use crate::names::{Key, Namer};
+use crate::query::accounts;
+use crate::query::rows::{self, Row, RowOptions, Rows};
 use crate::run::Run;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -9,6 +13,7 @@ use std::collections::BTreeMap;
 pub const OUTLIER_PERCENT: u64 = 5;
 /// Two ranks do not show what is usual, and one often has extra work, so it takes a wide gap.
 const OUTLIER_OF_TWO_PERCENT: u64 = 50;
+const MAX_EXCESS_LINES: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spread {
@@ -26,6 +31,38 @@ pub struct Ranks {
     /// Of the fullest, over the median.
     pub excess_percent: u64,
     pub spread: Spread,
+    /// Unless they are even: the lines that hold most more in the fullest rank than in the median one.
+    pub excess_lines: Vec<Row>,
+}
+
+impl Ranks {
+    /// Each rank is taken at the peak of its account, which on the host is that of all ranks together.
+    pub(super) fn name_excess(
+        &mut self,
+        measured: &Measured,
+        processes: &[ProcessSummary],
+        namer: &mut Namer,
+    ) {
+        let mut lines_of = |(_, main): (u32, usize)| {
+            let ProcessSummary { id, accounts, .. } = &processes[main];
+            let account =
+                accounts[accounts::featured(&AccountSummary::candidates(accounts))?.id].id?;
+            let mut held = measured.measures.at_peak.in_account(account);
+            held.retain(|it| it.process == *id);
+            (!held.is_empty())
+                .then(|| rows::group(namer, |process| measured.of(process), &held, Key::Line))
+        };
+        if self.spread != Spread::Even
+            && let Some(mut lines) = lines_of(self.by_peak[0])
+            && let Some(usual) = lines_of(self.by_peak[self.by_peak.len() / 2])
+        {
+            rows::keep_growth(&mut lines, usual);
+            let least_bytes = (processes[self.by_peak[0].1].fullness().1 - self.median_bytes) / 5;
+            lines.retain(|row| row.bytes >= least_bytes);
+            let options = RowOptions { limit: MAX_EXCESS_LINES, has_source_text: true };
+            self.excess_lines = Rows::new(lines, options, measured.selection.run, namer).shown;
+        }
+    }
 }
 
 pub fn compare(run: &Run, processes: &[ProcessSummary]) -> Option<Ranks> {
@@ -48,5 +85,5 @@ pub fn compare(run: &Run, processes: &[ProcessSummary]) -> Option<Ranks> {
         (OUTLIER_PERCENT..OUTLIER_OF_TWO_PERCENT, 2) => Spread::Uneven,
         _ => Spread::Outlier,
     };
-    Some(Ranks { by_peak, median_bytes, excess_percent, spread })
+    Some(Ranks { by_peak, median_bytes, excess_percent, spread, excess_lines: Vec::new() })
 }

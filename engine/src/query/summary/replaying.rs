@@ -1,8 +1,9 @@
 //! The one pass that a summary takes. It can pause, be saved, and go on in another process.
 
-use super::assemble::{Measured, Measures, new_measures};
+use super::assemble::Measured;
 use super::data::{Summary, SummaryOptions};
-use crate::analysis::{Growth, Sampled};
+use super::measures::Measures;
+use crate::analysis::{Growth, GrowthObserver, Sampled};
 use crate::names::{Key, Namer};
 use crate::query::rows::RowOptions;
 use crate::query::selection::Selection;
@@ -15,6 +16,7 @@ pub fn summary(selection: &Selection, options: SummaryOptions) -> Result<Summary
 
 /// A summary with its `leaks`.
 pub fn leaks(selection: &Selection, key: Key, options: RowOptions) -> Result<Summary> {
+    crate::query::holders::refuse(key)?;
     summary(selection, SummaryOptions { leaks: Some(options), leak_key: key, ..Default::default() })
 }
 
@@ -28,9 +30,9 @@ pub struct SummaryInProgress<'a> {
     namer: Namer,
 }
 
-/// What a saved state depends on: the release, the stretch of time, whether the heap is wanted, the
+/// What a saved state depends on: the release, the stretch of time, whether the host and its heap are wanted, the
 /// rules for own code, and the processes.
-type Identity = (String, [u64; 2], bool, [Vec<String>; 2], Vec<(usize, u32, u64)>);
+type Identity = (String, [u64; 2], [bool; 2], [Vec<String>; 2], Vec<(usize, u32, u64)>);
 
 fn identity(Selection { run, accounts, request, .. }: &Selection) -> Identity {
     let about =
@@ -39,31 +41,37 @@ fn identity(Selection { run, accounts, request, .. }: &Selection) -> Identity {
     (
         env!("CARGO_PKG_VERSION").into(),
         [request.from_ns, request.to_ns],
-        accounts.may_match_heap(),
+        [accounts.may_match_host(), accounts.may_match_heap()],
         [own.include, own.exclude],
         request.processes.iter().map(about).collect(),
     )
 }
 
 fn detail(selection: &Selection, options: SummaryOptions) -> Detail {
-    let (SummaryOptions { lines, leaks, has_tensors, .. }, of_key) =
-        (options, options.leak_key.detail());
-    let stacks = if lines.or(leaks).is_some() { Stacks::Lines } else { Stacks::None };
-    // Growth is measured against all the program's work, of which the heap shows most.
-    let skips_heap = leaks.is_none() && !selection.accounts.may_match_heap();
-    let (stacks, traits) = (
-        if leaks.is_some() { stacks.max(of_key.stacks) } else { stacks },
-        has_tensors || of_key.traits,
-    );
-    Detail { skips_heap, stacks, traits, ..of_key.compacting() }
+    let of_key = options.leak_key.detail();
+    let has_lines = options.lines.is_some() || options.needs_growth();
+    Detail {
+        // The host's growth is measured against all the program's work there, of which the heap shows most.
+        skips_heap: !match options.needs_growth() {
+            true => selection.accounts.may_match_host(),
+            false => selection.accounts.may_match_heap(),
+        },
+        stacks: of_key.stacks.max(Stacks::Lines).min(if has_lines {
+            Stacks::Whole
+        } else {
+            Stacks::None
+        }),
+        traits: options.has_tensors || options.needs_growth(),
+        ..of_key.compacting()
+    }
 }
 
 impl<'a> SummaryInProgress<'a> {
     pub fn new(selection: &Selection<'a>, options: SummaryOptions) -> Self {
         let sampled = selection.sampled();
         let (measures, growth) = (
-            new_measures(selection.run, &sampled),
-            options.leaks.map(|_| Growth::by(options.leak_key)),
+            Measures::new(selection.run, &sampled),
+            options.needs_growth().then(|| Growth::by(options.leak_key)),
         );
         Self::of(selection, sampled, (options, SavedReplay::default(), measures, growth))
     }
@@ -81,7 +89,11 @@ impl<'a> SummaryInProgress<'a> {
     /// Replays up to this time of the run.
     pub fn advance_to(&mut self, time_ns: u64) {
         let run = self.selection.run;
-        let growth = self.growth.as_mut().map(|growth| growth.observer(run, &mut self.namer));
+        let growth = self.growth.as_mut().map(|growth| GrowthObserver {
+            run,
+            growth,
+            namer: &mut self.namer,
+        });
         self.replay.advance(run, &mut (&mut self.measures, growth), time_ns, &mut |_| {});
     }
 
@@ -109,7 +121,11 @@ impl<'a> SummaryInProgress<'a> {
     pub fn finish(self) -> Result<Summary> {
         let Self { selection, options, replay, mut measures, sampled, mut growth, mut namer } =
             self;
-        let observer = growth.as_mut().map(|growth| growth.observer(selection.run, &mut namer));
+        let observer = growth.as_mut().map(|growth| GrowthObserver {
+            run: selection.run,
+            growth,
+            namer: &mut namer,
+        });
         let replayed = selection.finish(replay, &mut (&mut measures, observer));
         let (selection, replayed, measures) = (&selection, &replayed, &measures);
         Measured { selection, replayed, measures, sampled: &sampled, growth: growth.as_ref() }

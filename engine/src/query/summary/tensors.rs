@@ -1,6 +1,7 @@
 //! What a PyTorch job's tensors were for, at its failure or else at its peak.
 
 use super::assemble::Measured;
+use super::measures::Measures;
 use super::process::AccountSummary;
 use super::verdict::Verdict;
 use crate::analysis::{Held, InStep};
@@ -66,7 +67,7 @@ pub(super) fn summarise(
     summaries: &[AccountSummary],
     verdict: Option<&Verdict>,
 ) -> Option<TensorSummary> {
-    let (_, (at_peak, (_, (steps, at_failure)))) = measured.measures;
+    let Measures { at_peak, steps, at_failure, .. } = measured.measures;
     let is_chosen = |id: usize| summaries.iter().any(|it| it.id == Some(id));
     let of_failure = || {
         let Some(Verdict::OutOfMemory(found, _)) = verdict else { return None };

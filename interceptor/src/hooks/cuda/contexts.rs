@@ -1,4 +1,4 @@
-//! Contexts, whose end frees most of their memory.
+//! Contexts, which take memory themselves, and whose end frees most of their blocks.
 //!
 //! The runtime may get a primary context by a private route. So only contexts that the program
 //! creates are remembered, and any other counts as its device's primary one.
@@ -7,8 +7,10 @@ use super::driver::{self, Query};
 use super::handle_map::HandleMap;
 use super::{CudaCall, SUCCESS};
 use crate::hooks::process;
+use crate::recorder::lane::Timing;
 use crate::recorder::{self, Scope};
-use memhook_format::record::Record;
+use crate::stacks;
+use memhook_format::record::{Place, Record};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Each created context's usage count.
@@ -48,7 +50,38 @@ fn with_new_handle(call: &CudaCall, remember: impl FnOnce(usize)) -> usize {
 
 /// `(out, ..)`
 pub fn create(call: &CudaCall) -> usize {
-    with_new_handle(call, |context| CREATED.insert(context, 1))
+    with_new_handle(call, |context| {
+        CREATED.insert(context, 1);
+        // The new context is the current one.
+        driver::current_device(call).inspect(|&ordinal| record_begin(context as u64, ordinal));
+    })
+}
+
+fn record_begin(context: u64, ordinal: u16) {
+    driver::announce(Place::Gpu(ordinal));
+    if let Some(mut lane) = recorder::enter(Scope::Other) {
+        let (place, stack) = (Place::Gpu(ordinal).code(), stacks::capture(&mut lane));
+        lane.write(Timing::Exact, &Record::ContextBegin { context, place, stack });
+    }
+}
+
+fn is_primary_active(ordinal: u16) -> Option<bool> {
+    let mut flags = 0u32;
+    // SAFETY: the documented signature.
+    let is_active: i32 =
+        unsafe { GET_PRIMARY_STATE.ask(|out| [ordinal.into(), &raw mut flags as usize, out]) }?;
+    Some(is_active != 0)
+}
+
+/// `(out, device)`. The runtime calls this inside any of its functions, which may be a hooked one
+/// that has yet to be recorded.
+pub fn retain_primary(call: &CudaCall) -> usize {
+    let ordinal = call.argument(1) as u16;
+    let (was_active, status) = (is_primary_active(ordinal), call.pass());
+    if (was_active, status) == (Some(false), SUCCESS) {
+        record_begin(primary(ordinal), ordinal);
+    }
+    status
 }
 
 /// `(out, flags)`
@@ -86,13 +119,7 @@ pub fn reset_primary(call: &CudaCall) -> usize {
 
 /// For a call that drops a reference to a primary context, which the last one resets.
 fn release(call: &CudaCall, ordinal: Option<u16>) -> usize {
-    end(call, || {
-        let (ordinal, mut flags) = (ordinal?, 0u32);
-        // SAFETY: the documented signature.
-        let is_active: i32 =
-            unsafe { GET_PRIMARY_STATE.ask(|out| [ordinal.into(), &raw mut flags as usize, out]) }?;
-        (is_active == 0).then_some(primary(ordinal))
-    })
+    end(call, || ordinal.filter(|&it| is_primary_active(it) == Some(false)).map(primary))
 }
 
 /// `(device)`

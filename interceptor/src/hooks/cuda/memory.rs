@@ -2,6 +2,7 @@
 
 use super::{CudaCall, Forwarded, OUT_OF_MEMORY, contexts, driver};
 use crate::hooks::failures::{self, Failure};
+use crate::hooks::frameworks;
 use crate::raw::memory;
 use crate::recorder::lane::Timing;
 use crate::recorder::{self, Notice, Scope};
@@ -108,7 +109,8 @@ pub fn allocate_managed(call: &CudaCall) -> usize {
 /// `(out, bytes, ..)`
 pub fn allocate_pinned(call: &CudaCall) -> usize {
     let forwarded = call.forward();
-    record(call, forwarded, call.output(forwarded), || pinned(call, CudaMemory::Pointer))
+    let address = call.output(forwarded).inspect(|&it| frameworks::pinned::note_block(it));
+    record(call, forwarded, address, || pinned(call, CudaMemory::Pointer))
 }
 
 /// `(out, out pitch, width, height, ..)`

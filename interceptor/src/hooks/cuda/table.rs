@@ -115,6 +115,7 @@ cuda_hooks! {
     "cuCtxAttach" ["" 2000] => contexts::attach,
     "cuCtxDetach" ["" 2000] => contexts::detach,
     "cuCtxDestroy" ["" 2000] ["_v2" 4000] => contexts::destroy,
+    "cuDevicePrimaryCtxRetain" ["" 7000] => contexts::retain_primary,
     "cuDevicePrimaryCtxReset" ["" 7000] ["_v2" 11000] => contexts::reset_primary,
     "cuDevicePrimaryCtxRelease" ["" 7000] ["_v2" 11000] => contexts::release_primary,
     "cuGreenCtxDestroy" ["" 12040] => contexts::destroy_green,

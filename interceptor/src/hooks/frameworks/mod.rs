@@ -3,6 +3,7 @@
 //! A mangled name spells its signature, so a release with other signatures never reaches these
 //! hooks. It only loses the layer, with a notice.
 
+pub mod pinned;
 mod tensorflow;
 mod torch;
 mod torch_roles;

@@ -165,6 +165,8 @@ fn set_requires_grad(call: Call) {
 
 /// `(tensor)`
 fn wrap_for_python(call: Call) {
+    // SAFETY: see above.
+    super::pinned::note_tensor(unsafe { Tensor::behind(call.argument(0)) });
     if setup::wants_results()
         // SAFETY: see above.
         && let (Some(gil), tensor) = unsafe { (Gil::if_held(), Tensor::behind(call.argument(0))) }

@@ -1,6 +1,7 @@
 //! `summary --json`
 
-use crate::views::JSON_SCHEMA;
+use super::memory_map;
+use crate::views::{JSON_SCHEMA, findings};
 use memhook_engine::query::{
     AccountSummary, FailureSummary, GpuSummary, ProcessSummary, Summary, Verdict,
 };
@@ -8,11 +9,12 @@ use memhook_engine::run::{Device, Ended, Run};
 use serde_json::{Value, json};
 
 pub fn to_json(run: &Run, summary: &Summary) -> Value {
-    let [out_of_memory, killed_for_memory] = verdict_json(summary.verdict.as_ref());
+    let [out_of_memory, killed_for_memory] = verdict_json(summary);
     let gpus = run.devices.iter().zip(&summary.gpus);
     json!({
         "schema": JSON_SCHEMA,
         "duration_ns": summary.end_ns,
+        "findings": summary.findings.iter().map(|it| findings::to_json(run, it)).collect::<Vec<_>>(),
         "accounts": summary.accounts.iter().map(|it| account_json(run, it)).collect::<Vec<_>>(),
         "processes": summary.processes.iter().map(|it| process_json(run, it)).collect::<Vec<_>>(),
         "out_of_memory": out_of_memory,
@@ -119,6 +121,8 @@ fn host_json(run: &Run, summary: &Summary, host: usize) -> Value {
         summary.sampled_hosts.iter().find(|sampled| sampled.host == host).map(|sampled| {
             json!({
                 "samples": sampled.sample_count,
+                "pss_peak_bytes": sampled.pss.as_ref().map(|it| it.bytes()),
+                "pss_parts": summary.host_memory.iter().find(|it| it.host == host).map(memory_map::parts_json),
                 "rss_peak_bytes": sampled.fullest.rss_bytes,
                 "rss_anonymous_bytes": sampled.fullest.anonymous_bytes,
                 "rss_file_bytes": sampled.fullest.file_bytes,
@@ -131,8 +135,8 @@ fn host_json(run: &Run, summary: &Summary, host: usize) -> Value {
 }
 
 /// One of the two is null.
-fn verdict_json(verdict: Option<&Verdict>) -> [Option<Value>; 2] {
-    match verdict {
+fn verdict_json(summary: &Summary) -> [Option<Value>; 2] {
+    match &summary.verdict {
         Some(Verdict::OutOfMemory(found, _)) => {
             let found = json!({
                 "process": found.process,
@@ -143,6 +147,7 @@ fn verdict_json(verdict: Option<&Verdict>) -> [Option<Value>; 2] {
                 "held_bytes": found.failure.held_bytes,
                 "cached_bytes": found.cached_bytes(),
                 "cause": found.cause().map(|cause| cause.json_name()),
+                "advice": Value::from_iter(summary.remedies.iter().map(super::verdict::remedy_json)),
             });
             [Some(found), None]
         }
@@ -150,6 +155,7 @@ fn verdict_json(verdict: Option<&Verdict>) -> [Option<Value>; 2] {
             let killed = json!({
                 "process": killed.process,
                 "rss_peak_bytes": killed.rss_peak_bytes,
+                "pss_peak_bytes": killed.pss_peak_bytes,
                 "cgroup_limit_bytes": killed.cgroup_limit_bytes,
             });
             [None, Some(killed)]

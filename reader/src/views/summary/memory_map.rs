@@ -4,9 +4,11 @@ use super::words::peak_text;
 use crate::views::Style;
 use crate::views::table::Table;
 use memhook_common::units::{self, bytes};
-use memhook_engine::query::{GpuSummary, SampledHost, Summary};
+use memhook_engine::query::{GpuSummary, HostMemory, HostPart, SampledHost, Summary};
 use memhook_engine::run::{Device, Run};
 use memhook_format::record::Layer;
+use serde_json::Value;
+use std::cmp::Reverse;
 use std::io::{self, Write};
 
 fn or_unknown(figure: Option<u64>) -> String {
@@ -72,24 +74,72 @@ pub fn write_gpu(
     Ok(())
 }
 
+/// Its key in JSON, and its words.
+fn names(part: HostPart) -> (&'static str, &'static str) {
+    match part {
+        HostPart::Heap => ("heap_bytes", "heap in use"),
+        HostPart::FreeInMalloc => ("free_in_malloc_bytes", "free inside malloc"),
+        HostPart::Arenas => ("arena_bytes", "arenas and other mappings"),
+        HostPart::Pinned => ("pinned_bytes", "pinned"),
+        HostPart::Shared => ("shared_bytes", "shared"),
+        HostPart::Files => ("file_bytes", "files"),
+        HostPart::Stacks => ("stack_bytes", "stacks"),
+        HostPart::CopiedAfterFork => ("copied_after_fork_bytes", "copied after fork"),
+        HostPart::Rest => ("other_bytes", "other"),
+    }
+}
+
+pub fn parts_json(memory: &HostMemory) -> Value {
+    Value::from_iter(memory.parts.iter().map(|&(part, bytes)| (names(part).0, bytes)))
+}
+
+/// Parts below a hundredth go to the rest.
+pub fn describe_parts(memory: &HostMemory) -> String {
+    let mut parts = memory.parts.to_vec();
+    parts.retain(|&(part, bytes)| part != HostPart::Rest && bytes > memory.pss_bytes / 100);
+    parts.sort_by_key(|&(_, bytes)| Reverse(bytes));
+    let rest_bytes = parts.iter().fold(memory.pss_bytes, |rest, part| rest.saturating_sub(part.1));
+    parts.extend((rest_bytes > 0).then_some((HostPart::Rest, rest_bytes)));
+    let parts = parts.iter().map(|&(part, size)| format!("{} {}", bytes(size), names(part).1));
+    format!("about {}", parts.collect::<Vec<_>>().join(" + "))
+}
+
+/// Without `has_details`, only the PSS if that is known.
 pub fn write_host(
     out: &mut dyn Write,
     style: Style,
     run: &Run,
     summary: &Summary,
     sampled: &SampledHost,
+    has_details: bool,
 ) -> io::Result<()> {
     let (fullest, count) =
         (&sampled.fullest, units::counted(sampled.sample_count, "sample", "samples"));
     let host = if run.hosts.len() > 1 { &run.hosts[sampled.host] } else { "Host" };
-    writeln!(out, "\n{}", style.heading(&format!("{host} memory")))?;
     let [rss, anonymous, file, shared] =
         [fullest.rss_bytes, fullest.anonymous_bytes, fullest.file_bytes, fullest.shared_bytes]
             .map(or_unknown);
-    let limit = fullest
-        .cgroup_limit_bytes
-        .map(|limit| format!("; cgroup limit {}", bytes(limit)))
-        .unwrap_or_default();
+    let mut limit =
+        fullest.cgroup_limit_bytes.map(|limit| format!("; cgroup limit {}", bytes(limit)));
+    match &sampled.pss {
+        Some(pss) => {
+            let (size, time) = (bytes(pss.bytes()), units::time(pss.time_ns));
+            let heading = format!(
+                "{host} memory: {size} at its peak (PSS, sampled at {time}){}",
+                limit.take().unwrap_or_default()
+            );
+            writeln!(out, "\n{}", style.heading(&heading))?;
+        }
+        None if has_details => writeln!(out, "\n{}", style.heading(&format!("{host} memory")))?,
+        None => {}
+    }
+    if let Some(memory) = summary.host_memory.iter().find(|it| it.host == sampled.host) {
+        writeln!(out, "  {}", describe_parts(memory))?;
+    }
+    if !has_details {
+        return Ok(());
+    }
+    let limit = limit.unwrap_or_default();
     writeln!(
         out,
         "  resident (RSS), sampled:  {rss} = {anonymous} anonymous + {file} file + {shared} shared ({count}{limit})"

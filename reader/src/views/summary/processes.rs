@@ -1,11 +1,12 @@
 //! The process tree, and for a distributed job a row for each rank.
 
 use super::words::{describe_end, describe_peak};
-use crate::views::Style;
 use crate::views::table::Table;
+use crate::views::{Style, rows};
 use memhook_common::units::{self, bytes, shortened};
 use memhook_engine::query::{OUTLIER_PERCENT, ProcessSummary, Ranks, Spread, Summary};
 use memhook_engine::run::Run;
+use memhook_format::text::printable;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Write};
@@ -28,7 +29,7 @@ pub fn write(
     }
 }
 
-fn describe_ranks(Ranks { by_peak, median_bytes, excess_percent, spread }: &Ranks) -> String {
+fn describe_ranks(Ranks { by_peak, median_bytes, excess_percent, spread, .. }: &Ranks) -> String {
     let usual = if by_peak.len() == 2 { "the other's" } else { "the median of" };
     let (above, fullest) = (format!("above {usual} {}", bytes(*median_bytes)), by_peak[0].0);
     let finding = match spread {
@@ -48,6 +49,9 @@ fn write_ranks(
     max_rows: usize,
 ) -> io::Result<()> {
     writeln!(out, "\n{}", style.heading(&describe_ranks(ranks)))?;
+    for row in &ranks.excess_lines {
+        writeln!(out, "  it holds {} more {}", bytes(row.bytes), printable(&rows::placed(row)))?;
+    }
     let mut shown = ranks.by_peak.clone();
     shown.sort_by_key(|&(_, main)| !processes[main].is_in_trouble);
     let hidden = shown.split_off(shown.len().min(max_rows));

@@ -3,6 +3,7 @@
 use super::verdict::verdict;
 use super::words::{MAX_ACCOUNT_ROWS, peak_text, remarks_on, title};
 use super::{memory_map, processes, tensors};
+use crate::views::findings::{self, Words};
 use crate::views::table::Table;
 use crate::views::{Style, rows, sparkline};
 use memhook_common::units::{self, bytes, count};
@@ -19,21 +20,25 @@ const MAX_LINES: usize = 50;
 
 /// How much of each part is shown.
 struct Room {
+    findings: usize,
     modules: usize,
     accounts: usize,
     has_remarks_on_all: bool,
     split_gpus: usize,
-    has_host_map: bool,
+    /// 2 is all about the host, and 1 only its real memory.
+    host_detail: usize,
     processes: usize,
 }
 
 #[rustfmt::skip]
-const ROOMS: [Room; 5] = [
-    Room { modules: 5, accounts: MAX_ACCOUNT_ROWS, has_remarks_on_all: true, split_gpus: 2, has_host_map: true, processes: 12 },
-    Room { modules: 4, accounts: 6, has_remarks_on_all: false, split_gpus: 1, has_host_map: true, processes: 4 },
-    Room { modules: 4, accounts: 4, has_remarks_on_all: false, split_gpus: 1, has_host_map: false, processes: 2 },
-    Room { modules: 3, accounts: 4, has_remarks_on_all: false, split_gpus: 0, has_host_map: false, processes: 2 },
-    Room { modules: 3, accounts: 2, has_remarks_on_all: false, split_gpus: 0, has_host_map: false, processes: 1 },
+const ROOMS: [Room; 7] = [
+    Room { findings: 4, modules: 5, accounts: MAX_ACCOUNT_ROWS, has_remarks_on_all: true, split_gpus: 2, host_detail: 2, processes: 12 },
+    Room { findings: 3, modules: 4, accounts: 6, has_remarks_on_all: false, split_gpus: 1, host_detail: 2, processes: 4 },
+    Room { findings: 3, modules: 4, accounts: 4, has_remarks_on_all: false, split_gpus: 1, host_detail: 1, processes: 2 },
+    Room { findings: 3, modules: 3, accounts: 4, has_remarks_on_all: false, split_gpus: 0, host_detail: 1, processes: 2 },
+    Room { findings: 2, modules: 3, accounts: 2, has_remarks_on_all: false, split_gpus: 0, host_detail: 1, processes: 1 },
+    Room { findings: 2, modules: 2, accounts: 2, has_remarks_on_all: false, split_gpus: 0, host_detail: 0, processes: 1 },
+    Room { findings: 1, modules: 0, accounts: 2, has_remarks_on_all: false, split_gpus: 0, host_detail: 0, processes: 1 },
 ];
 
 pub fn write_text(
@@ -42,15 +47,14 @@ pub fn write_text(
     run: &Run,
     summary: &Summary,
 ) -> io::Result<()> {
-    // The roles take their room from the details. Lines that the user has asked for take none.
+    // Findings and roles take their room from the details. Lines that the user has asked for take none.
     let line_count = summary.featured.as_ref().map_or(0, |featured| featured.lines.shown.len());
     let (max_lines, mut text) =
         (MAX_LINES + line_count.saturating_sub(DEFAULT_LINE_COUNT), Vec::new());
     for room in &ROOMS {
         text.clear();
         write_in(&mut text, style, run, summary, room)?;
-        if summary.tensors.is_none() || text.iter().filter(|&&it| it == b'\n').count() <= max_lines
-        {
+        if text.iter().filter(|&&it| it == b'\n').count() <= max_lines {
             break;
         }
     }
@@ -65,8 +69,17 @@ fn write_in(
     room: &Room,
 ) -> io::Result<()> {
     if let Some((headline, lines)) = verdict(run, summary) {
-        writeln!(out, "{}", style.alarm(&headline))?;
-        lines.iter().try_for_each(|line| writeln!(out, "  {}", printable(line)))?;
+        Words { headline, lines }.write(out, style)?;
+        writeln!(out)?;
+    }
+    let findings = findings::folded(run, &summary.findings);
+    for (position, finding) in findings.iter().take(room.findings).enumerate() {
+        finding.write(out, style)?;
+        if position + 1 == room.findings && findings.len() > room.findings {
+            let more =
+                units::counted(findings.len() - room.findings, "more finding", "more findings");
+            writeln!(out, "… and {more}, which --json lists")?;
+        }
         writeln!(out)?;
     }
     if let Some(tensors) = &summary.tensors {
@@ -89,8 +102,8 @@ fn write_in(
         memory_map::write_gpu(out, style, run, &run.devices[gpu], &summary.gpus[gpu])?;
     }
     let fullest = summary.sampled_hosts.iter().max_by_key(|it| it.fullest.rss_bytes);
-    if let Some(fullest) = fullest.filter(|_| room.has_host_map) {
-        memory_map::write_host(out, style, run, summary, fullest)?;
+    if let Some(fullest) = fullest.filter(|_| room.host_detail > 0) {
+        memory_map::write_host(out, style, run, summary, fullest, room.host_detail > 1)?;
     }
     processes::write(out, style, run, summary, room.processes)
 }
@@ -151,6 +164,7 @@ fn write_top_lines(
     for row in &featured.lines.shown {
         let share = rows::share(row.bytes, featured.lines.total_bytes);
         table.row([bytes(row.bytes), share, rows::described(row)]);
+        table.note(rows::about_caller(row));
     }
     table.write(out)
 }

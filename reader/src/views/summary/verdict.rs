@@ -2,10 +2,13 @@
 
 use crate::views::rows;
 use memhook_common::units::{self, bytes};
-use memhook_engine::query::{Cause, KilledForMemory, OutOfMemory, Row, Summary, Verdict};
+use memhook_engine::query::{
+    Cause, KilledForMemory, OutOfMemory, Remedy, RemedyKind, Row, Summary, Verdict,
+};
 use memhook_engine::run::{Ended, Run};
+use serde_json::{Value, json};
 
-const NEARLY_FULL_PERCENT: u64 = 80;
+const MAX_REMEDIES: usize = 3;
 
 /// A headline and its explanation, if the run ran out of memory or may have.
 pub fn verdict(run: &Run, summary: &Summary) -> Option<(String, Vec<String>)> {
@@ -32,10 +35,7 @@ fn explain_failure(
     let headline =
         format!("Out of memory on {device}{who} at {time}: a request for {asked} failed");
 
-    let mut lines = Vec::from_iter(line.map(|line| {
-        let preposition = if line.label.is_inherited { "" } else { "at " };
-        format!("asked {preposition}{}", rows::described(line))
-    }));
+    let mut lines = Vec::from_iter(line.map(|line| format!("asked {}", rows::placed(line))));
     let capacity = found
         .capacity_bytes
         .map(|capacity| format!(", of the device's {}", bytes(capacity)))
@@ -58,17 +58,14 @@ fn explain_failure(
         }
         (None, _) => format!("held then: unknown{capacity}, as the recording had stopped"),
     });
-    lines.extend(found.cause().map(|cause| format!("cause: {}", advice(cause, found))));
-    let percent_full = found
-        .capacity_bytes
-        .and_then(|capacity| failure.held_bytes?.saturating_mul(100).checked_div(capacity));
-    if let (Some(Cause::Fragmentation), Some(percent @ NEARLY_FULL_PERCENT..)) =
-        (found.cause(), percent_full)
-    {
-        lines.push(format!(
-            "but tensors fill {percent}% of the device, so little can be won: try `memhook leaks`"
-        ));
-    }
+    lines.extend(found.cause().map(|cause| format!("cause: {}", describe(cause, found))));
+    lines.extend(
+        summary
+            .remedies
+            .iter()
+            .take(MAX_REMEDIES)
+            .map(|remedy| format!("try: {}", advice(remedy).1)),
+    );
     if process.ended() == Ended::Exit(0) && process.info.imported_from.is_none() {
         lines.push("the program went on, and exited normally".into());
     }
@@ -83,7 +80,8 @@ fn explain_failure(
 
 fn explain_kill(run: &Run, killed: &KilledForMemory) -> (String, Vec<String>) {
     let label = run.processes[killed.process].label();
-    let (rss, limit) = (bytes(killed.rss_peak_bytes), bytes(killed.cgroup_limit_bytes));
+    let rss = bytes(killed.pss_peak_bytes.unwrap_or(killed.rss_peak_bytes));
+    let limit = bytes(killed.cgroup_limit_bytes);
     (
         format!("Probably out of host memory: {label} was killed near its cgroup's limit"),
         vec![
@@ -93,15 +91,65 @@ fn explain_kill(run: &Run, killed: &KilledForMemory) -> (String, Vec<String>) {
     )
 }
 
-fn advice(cause: Cause, found: &OutOfMemory) -> String {
+fn describe(cause: Cause, found: &OutOfMemory) -> &'static str {
     match cause {
-        Cause::Fragmentation if found.account.layer == Some(memhook_format::record::Layer::Torch) => {
-            "fragmentation. The cache had room, but in no one piece; try PYTORCH_ALLOC_CONF=expandable_segments:True"
-        }
         Cause::Fragmentation => "fragmentation. The cache had room, but in no one piece",
         Cause::LargerThanDevice => "real use. The request alone is larger than the device",
         Cause::RealUse => "real use. What was live left too little room",
-        Cause::NotByItsOwnBlocks => "real use, but not by these blocks alone: look for other processes on the device, or a limit on this one",
+        Cause::NotByItsOwnBlocks if found.beside.others_bytes >= found.failure.bytes => {
+            "other processes. By its own blocks it would have fitted"
+        }
+        Cause::NotByItsOwnBlocks => {
+            "real use, but not by these blocks alone: look for other processes on the device, or a limit on this one"
+        }
     }
-    .into()
+}
+
+/// Its name in JSON, and its words.
+fn advice(remedy: &Remedy) -> (&'static str, String) {
+    let size = bytes(remedy.saved_bytes);
+    match remedy.kind {
+        RemedyKind::Checkpointing => (
+            "checkpointing",
+            format!("gradient checkpointing, which saves most of the {size} of activations"),
+        ),
+        RemedyKind::SmallerBatch => (
+            "smaller_batch",
+            format!("a smaller batch or shorter inputs: half the size saves about {size}"),
+        ),
+        RemedyKind::NoGrad => (
+            "no_grad",
+            format!(
+                "`torch.no_grad()` around this evaluation, whose graphs hold {size} of activations"
+            ),
+        ),
+        RemedyKind::LighterOptimizer => (
+            "lighter_optimizer",
+            format!(
+                "a lighter optimizer (8-bit, Adafactor), which saves most of the {size} of its state"
+            ),
+        ),
+        RemedyKind::ShorterContext => (
+            "shorter_context",
+            format!("half the context or half the sequences, which saves {size} of KV cache"),
+        ),
+        RemedyKind::FewerWeights => (
+            "fewer_weights",
+            format!("weights of half the bits, or spread over two GPUs, which saves {size}"),
+        ),
+        RemedyKind::OtherProcess(pid) => {
+            let most = pid.map(|pid| format!(", most of it pid {pid}")).unwrap_or_default();
+            (
+                "other_process",
+                format!(
+                    "a GPU of its own: other processes held {size} of this one (sampled){most}"
+                ),
+            )
+        }
+    }
+}
+
+pub fn remedy_json(remedy: &Remedy) -> Value {
+    let (kind, text) = advice(remedy);
+    json!({"kind": kind, "bytes": remedy.saved_bytes, "text": text})
 }

@@ -2,10 +2,11 @@
 
 use super::answer::line;
 use crate::views::summary::{describe_end, describe_peak};
+use crate::views::{leaks::TOO_SHORT, rows};
 use maud::{Markup, html};
 use memhook_common::limited;
 use memhook_common::units::{self, bytes, shortened};
-use memhook_engine::query::{PartReport, Report, Summary};
+use memhook_engine::query::{Leaks, PartReport, Report, Summary};
 use memhook_engine::run::Run;
 
 const MAX_PROCESSES: usize = 2048;
@@ -43,14 +44,15 @@ fn left_out(count: usize, shown: usize, command: &str) -> Markup {
     }
 }
 
-fn growing(run: &Run, Summary { leaks, leak_count, .. }: &Summary) -> Markup {
+fn growing(run: &Run, summary: &Summary) -> Markup {
+    let Leaks { rows: leaks, count: leak_count, is_too_short } = &summary.leaks;
     let rows = html! {
         @for leak in leaks {
             tr {
                 td { (bytes(leak.bytes_per_second)) "/s" }
                 td { (bytes(leak.row.bytes)) }
                 td { (units::count(leak.row.blocks)) }
-                td.text { (leak.account.label(run)) }
+                td.text { (leak.account.label(run)) @if let Some(who) = rows::who(run, &leak.processes) { ", " (who) } }
                 th { (line(&leak.row)) }
             }
         }
@@ -58,7 +60,9 @@ fn growing(run: &Run, Summary { leaks, leak_count, .. }: &Summary) -> Markup {
     html! {
         section.panel.growing {
             h2 { "Growing lines" }
-            @if leaks.is_empty() {
+            @if *is_too_short {
+                p.dim { (TOO_SHORT) }
+            } @else if leaks.is_empty() {
                 p.dim { "Nothing keeps growing after warm-up." }
             } @else {
                 p.dim { "These still grow after warm-up. Layers overlap, so one leak may show in several." }

@@ -1,0 +1,134 @@
+//! Whether a climb is a leak: it must go on until the work is over, and must not be one act of loading.
+
+use super::clock::Clock;
+use super::history::{Climb, Level};
+
+/// Of passes, or of allocations that end in a failure. Otherwise it takes twice as many allocations.
+pub const MIN_READINGS: u64 = 6;
+/// Below this time, a climb is one act.
+pub const MIN_SPAN_NS: u64 = 100_000_000;
+/// Small host blocks have rough times, so a shorter span may look like none.
+const ROUGH_NS: u64 = 1_000_000;
+const SECOND_NS: u64 = 1_000_000_000;
+/// An idle server still answers probes.
+const IDLE_ALLOCATIONS_PER_SECOND: u64 = 500;
+
+/// The time that filling the blocks would take by itself. A climb that is slower does other work too.
+struct Pace {
+    least_ns: u64,
+    block_ns: u64,
+    bytes_per_second: u64,
+}
+
+const UNHURRIED: Pace =
+    Pace { least_ns: MIN_SPAN_NS, block_ns: 20_000, bytes_per_second: 400 << 20 };
+const SLOW: Pace = Pace { least_ns: 250_000_000, block_ns: 1_000_000, bytes_per_second: 200 << 20 };
+
+#[derive(Clone, Copy, Debug)]
+pub struct Leaking {
+    pub grown_to: Level,
+    /// Over the later half.
+    pub growth_bytes: u64,
+    pub bytes_per_second: u64,
+    pub bytes_per_pass: Option<u64>,
+    /// Nothing speaks for a load, so it may raise an alarm.
+    pub is_clear: bool,
+    /// It gains blocks. Otherwise one block is made ever larger.
+    pub gains_blocks: bool,
+}
+
+/// How a process's work ended, by the clock of the line in question.
+#[derive(Clone, Copy)]
+pub struct Ending {
+    pub clock: Clock,
+    /// When the own code first allocated.
+    pub work_start_ns: u64,
+    pub is_failure: bool,
+    /// The process has ended, and the line's blocks are still there.
+    pub is_never_freed: bool,
+    /// The program fills its blocks itself, as it does not those of a GPU or of a file.
+    pub fills_blocks: bool,
+}
+
+impl Climb {
+    fn leaking(&self, is_clear: bool) -> Leaking {
+        let (later, growth) =
+            (self.end.clock.since(self.middle.clock), self.end.live.minus(self.middle.live));
+        let rate = u128::from(growth.bytes) * u128::from(SECOND_NS)
+            / u128::from(later.time_ns.max(ROUGH_NS));
+        let is_training = later.backward_passes >= later.passes / 2;
+        Leaking {
+            grown_to: self.top,
+            growth_bytes: growth.bytes,
+            bytes_per_second: rate.try_into().unwrap_or(u64::MAX),
+            bytes_per_pass: growth.bytes.checked_div(if is_training {
+                later.backward_passes
+            } else {
+                later.passes
+            }),
+            is_clear,
+            gains_blocks: growth.blocks >= 2,
+        }
+    }
+
+    fn is_slower_than(&self, pace: &Pace, ending: Ending) -> bool {
+        let (span_ns, gained) = (
+            self.last.clock.since(self.start.clock).time_ns,
+            self.last.live.minus(self.start.live),
+        );
+        let filled_bytes = if ending.fills_blocks { gained.bytes } else { 0 };
+        let filling_ns =
+            u128::from(filled_bytes) * u128::from(SECOND_NS) / u128::from(pace.bytes_per_second);
+        let needed_ns = filling_ns + u128::from(gained.blocks) * u128::from(pace.block_ns);
+        u128::from(span_ns) >= needed_ns.max(pace.least_ns.into())
+    }
+
+    /// For readings at like moments of a job's passes. An evaluation may follow the training.
+    pub fn over_passes(&self, end: Clock) -> Option<Leaking> {
+        let (during, after) = (self.last.clock.since(self.start.clock), end.since(self.last.clock));
+        let [during, after] = match during.backward_passes {
+            0 => [during.passes, after.passes],
+            _ => [during.backward_passes, after.backward_passes],
+        };
+        let goes_on = after <= during / 8 + during / self.reading_count + 1;
+        (self.reading_count >= MIN_READINGS && goes_on).then(|| self.leaking(true))
+    }
+
+    /// For readings at each of the line's allocations.
+    pub fn over_allocations(&self, ending: Ending) -> Option<Leaking> {
+        let (during, after) =
+            (self.last.clock.since(self.start.clock), ending.clock.since(self.last.clock));
+        let least_count = if ending.is_failure { MIN_READINGS } else { 2 * MIN_READINGS };
+        (self.reading_count >= least_count && after.backward_passes == 0).then_some(())?;
+
+        let gained_bytes = self.last.live.minus(self.start.live).bytes;
+        let (is_unhurried, is_slow) =
+            (self.is_slower_than(&UNHURRIED, ending), self.is_slower_than(&SLOW, ending));
+        // Other lines take turns with it, and blocks come and go meanwhile.
+        let is_in_loop = during.switches >= 2 * MIN_READINGS.min(self.reading_count - 1);
+        let has_churn = during.freed_bytes >= gained_bytes / 2;
+        let is_by_product = during.freed_bytes / 4 >= gained_bytes;
+
+        let is_prompt = after.time_ns <= during.time_ns / 2 + 20 * ROUGH_NS;
+        let is_idle = after.allocated_bytes <= during.allocated_bytes / 16
+            && after.allocations / 2
+                <= during.allocations
+                    + after.time_ns / (2 * SECOND_NS / IDLE_ALLOCATIONS_PER_SECOND);
+        let is_report = after.allocations <= during.allocations / 2
+            && after.allocated_bytes <= during.allocated_bytes / 2
+            && after.time_ns <= during.time_ns.max(SECOND_NS);
+        let is_over = (is_prompt && (is_idle || after.allocations <= during.allocations / 8 + 4))
+            || (is_idle && (is_slow || is_by_product))
+            || (is_report && (is_slow || (is_in_loop && has_churn)));
+        let may_be_leak = is_unhurried || has_churn || ending.is_never_freed || ending.is_failure;
+
+        // What grows only in the last moments of a long run is its result.
+        let is_lasting = during.allocations >= ending.clock.allocations / 5
+            || during.time_ns >= self.last.clock.time_ns.saturating_sub(ending.work_start_ns) / 5;
+        let is_repeated = is_slow
+            || (is_unhurried && (is_in_loop || ending.is_never_freed))
+            || (is_in_loop && is_by_product && during.time_ns >= MIN_SPAN_NS);
+        let is_clear = ending.is_failure || (is_lasting && is_repeated);
+        (is_over && may_be_leak).then(|| Leaking { bytes_per_pass: None, ..self.leaking(is_clear) })
+    }
+}

@@ -1,0 +1,352 @@
+//! One process's series. Origins are named as they turn up, so one pass does.
+
+use super::clock::{Clocks, Passes, Side};
+use super::history::Level;
+use super::judge::{Ending, Leaking, MIN_READINGS, MIN_SPAN_NS};
+use super::pile::KeptActivations;
+use super::series::{Class, Series};
+use crate::log::LocalAccount;
+use crate::names::{Key, Label, Namer, ProcessOrigins};
+use crate::replay::{Change, Event, Failure, Interner, Kind};
+use foldhash::quality::FixedState;
+use memhook_common::FastMap;
+use memhook_format::record::{Layer, Phase, Place};
+use serde::{Deserialize, Serialize};
+use std::hash::BuildHasher;
+
+/// In place of the series of an origin that is part of an import.
+const NO_SERIES: u32 = u32::MAX;
+
+/// What the blocks of one series have in common. A helper's line has a series for each caller, so that
+/// one caller's load or spike does not hide another's leak.
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Line {
+    pub label: Label,
+    pub caller: Option<Label>,
+    pub account: LocalAccount,
+    pub class: Class,
+    side: Side,
+}
+
+impl Line {
+    pub fn is_own_code(&self) -> bool {
+        self.side.is_own_code
+    }
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct NamedOrigin {
+    series: u32,
+    line_hash: u32,
+    side: Side,
+    class: Class,
+    is_realloc: bool,
+    /// It is a driver block that a framework has asked for.
+    is_for_framework: bool,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Tensor {
+    series: u32,
+    bytes: u64,
+    /// How many passes had begun before it.
+    born_pass: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct ProcessGrowth {
+    origins: Vec<NamedOrigin>,
+    /// By series.
+    lines: Interner<Line>,
+    series: Vec<Series>,
+    /// The series to read at the next pass.
+    due: Vec<u32>,
+    /// By serial number.
+    tensors: FastMap<u64, Tensor>,
+    /// The `driver` accounts of the devices that have tensors.
+    under_tensors: Vec<LocalAccount>,
+    clocks: Clocks,
+    passes: Passes,
+    /// For the host and for the GPUs.
+    last_line_hashes: [u32; 2],
+    /// The series and size of the last change, if it was a free.
+    last_free: Option<(u32, u64)>,
+    work_start_ns: Option<u64>,
+    /// The first sign of life after the own code's last allocation, as when an interpreter shuts down.
+    work_end_ns: Option<u64>,
+    /// At the last failure of each device, with whether that came in an evaluation.
+    at_failures: Vec<(Place, Clocks, bool)>,
+    has_ended: bool,
+}
+
+impl ProcessGrowth {
+    pub(super) fn name_origins(&mut self, namer: &mut Namer, of: ProcessOrigins, key: Key) {
+        for id in self.origins.len() as u32..of.origins.origins.values().len() as u32 {
+            let named = match namer.is_import(of, id) {
+                true => NamedOrigin { series: NO_SERIES, ..NamedOrigin::default() },
+                false => self.name(namer, of, id, key),
+            };
+            self.origins.push(named);
+        }
+        self.series.resize_with(self.lines.values().len(), Series::default);
+    }
+
+    fn name(&mut self, namer: &mut Namer, of: ProcessOrigins, id: u32, key: Key) -> NamedOrigin {
+        let (origin, line) = (of.origins.origins.get(id), namer.label(of, id, Key::Line));
+        let (account, class) = (origin.account, of.origins.traits_of(id).role.into());
+        // With no stacks there is only one line, and all work is the program's.
+        let is_own_code = origin.stack == 0 || namer.is_own_code(of, id);
+        let side = Side { is_gpu: account.place() != Place::Host, is_own_code };
+        let line_hash = FixedState::with_seed(0).hash_one(&line) as u32;
+        let (label, caller) = match key {
+            Key::Line if line.allocator.is_none() => (line, namer.caller(of, id)),
+            _ => (namer.label(of, id, key), None),
+        };
+        NamedOrigin {
+            series: self.lines.id(Line { label, caller, account, class, side }),
+            line_hash,
+            side,
+            class,
+            is_realloc: ["realloc", "reallocarray", "mremap"]
+                .contains(&of.origins.names.get(origin.api).as_str()),
+            is_for_framework: account.layer() == Some(Layer::Driver)
+                && ["PyTorch", "TensorFlow"]
+                    .contains(&namer.label(of, id, Key::Library).name.as_str()),
+        }
+    }
+
+    /// Origins are about to get new ids. Spent series go too, or endless new lines would fill memory.
+    pub(super) fn forget_origins(&mut self) {
+        self.origins.clear();
+        let lines = std::mem::take(&mut self.lines).into_values();
+        let mut new_ids = vec![NO_SERIES; lines.len()];
+        let mut kept = vec![Series::default()];
+        for ((line, series), new_id) in
+            lines.into_iter().zip(self.series.drain(..)).zip(&mut new_ids)
+        {
+            if !series.is_spent() {
+                *new_id = self.lines.id(line);
+                *memhook_common::grown(&mut kept, *new_id as usize, Series::default) = series;
+            }
+        }
+        self.series = kept;
+        self.tensors
+            .values_mut()
+            .for_each(|tensor| tensor.series = new_ids[tensor.series as usize]);
+        self.due.iter_mut().for_each(|id| *id = new_ids[*id as usize]);
+        self.due.retain(|&id| id != NO_SERIES);
+        self.last_free = self.last_free.map(|(id, bytes)| (new_ids[id as usize], bytes));
+    }
+
+    pub(super) fn start_over(&mut self) {
+        self.series.iter_mut().for_each(Series::start_over);
+    }
+
+    #[inline(always)]
+    fn changing(&mut self, id: u32) -> &mut Series {
+        let series = &mut self.series[id as usize];
+        if !std::mem::replace(&mut series.is_due, true) {
+            self.due.push(id);
+        }
+        series
+    }
+
+    #[inline(always)]
+    pub(super) fn change(&mut self, change: &Change) {
+        if matches!(change.kind, Kind::Allocate | Kind::Free | Kind::Shrink) {
+            let origin = self.origins[change.origin as usize];
+            if origin.series != NO_SERIES {
+                self.follow(origin, change);
+            }
+        }
+    }
+
+    fn follow(&mut self, origin: NamedOrigin, change: &Change) {
+        let bytes = change.delta_bytes.unsigned_abs();
+        let block = Level { bytes, blocks: change.delta_blocks().unsigned_abs() };
+        self.clocks.shared.time_ns = change.time_ns;
+        if change.kind == Kind::Allocate {
+            return self.allocate(origin, change, block);
+        }
+        let tensor =
+            change.account.is_framework().then(|| self.tensors.remove(&change.key)).flatten();
+        let (id, is_in_backward) =
+            (tensor.map_or(origin.series, |it| it.series), self.passes.is_in_backward());
+        self.changing(id).remove(block, change.time_ns, is_in_backward);
+        let work = self.clocks.work(origin.side);
+        work.freed_bytes = work.freed_bytes.wrapping_add(bytes);
+        self.last_free = Some((id, bytes));
+    }
+
+    #[inline(always)]
+    fn allocate(&mut self, origin: NamedOrigin, change: &Change, block: Level) {
+        let NamedOrigin { series: id, side, line_hash, .. } = origin;
+        let last_hash =
+            std::mem::replace(&mut self.last_line_hashes[usize::from(side.is_gpu)], line_hash);
+        let work = self.clocks.work(side);
+        work.allocations += 1;
+        work.allocated_bytes = work.allocated_bytes.wrapping_add(block.bytes);
+        work.switches += u64::from(last_hash != line_hash);
+        if side.is_own_code {
+            self.work_start_ns.get_or_insert(change.time_ns);
+            self.work_end_ns = None;
+        } else if self.work_start_ns.is_some() {
+            self.work_end_ns.get_or_insert(change.time_ns);
+        }
+        let driver = change.account.with_layer(Layer::Driver);
+        if change.account.is_framework() {
+            let born_pass = self.clocks.shared.passes;
+            self.tensors.insert(change.key, Tensor { series: id, bytes: block.bytes, born_pass });
+            if !self.under_tensors.contains(&driver) {
+                self.under_tensors.push(driver);
+            }
+        }
+        // A framework's cache grows on whichever line next needs room. Its tensors tell the truth.
+        let is_cache = origin.is_for_framework && self.under_tensors.contains(&driver);
+        let moved = self.last_free.take().filter(|free| origin.is_realloc && free.0 == id);
+        if !is_cache {
+            self.add(
+                origin,
+                block,
+                moved.map_or(Level::default(), |(_, bytes)| Level { bytes, blocks: 1 }),
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn add(
+        &mut self,
+        NamedOrigin { series: id, side, class, .. }: NamedOrigin,
+        block: Level,
+        moved: Level,
+    ) {
+        if !self.passes.is_inside() && class != Class::Model {
+            self.series[id as usize].read_before_allocation(self.clocks.read(side), moved);
+        }
+        if class == Class::Activations {
+            let work = self.clocks.work(side);
+            work.saved_bytes = work.saved_bytes.wrapping_add(block.bytes);
+        }
+        self.changing(id).add(block);
+    }
+
+    fn relabel(&mut self, serial: u64, origin: NamedOrigin) {
+        let Some(tensor) = self.tensors.get_mut(&serial).filter(|it| it.series != origin.series)
+        else {
+            return;
+        };
+        // A data set that was loaded long ago does not grow as autograd saves batch after batch of it.
+        let is_old = tensor.born_pass + 1 < self.clocks.shared.passes;
+        if origin.series == NO_SERIES || (is_old && origin.class == Class::Activations) {
+            return;
+        }
+        let (block, time_ns) =
+            (Level { bytes: tensor.bytes, blocks: 1 }, self.clocks.shared.time_ns);
+        let old_id = std::mem::replace(&mut tensor.series, origin.series);
+        let old = self.changing(old_id);
+        old.remove(block, time_ns, false);
+        if origin.class == Class::Model {
+            old.forget_allocations();
+        }
+        self.add(origin, block, Level::default());
+    }
+
+    pub(super) fn event(&mut self, event: Event, change: &Change) {
+        self.clocks.shared.time_ns = change.time_ns;
+        match event {
+            Event::Relabel => self.relabel(change.key, self.origins[change.origin as usize]),
+            Event::PhaseBegin(phase) => {
+                if phase == Phase::Backward && self.clocks.shared.backward_passes == 0 {
+                    self.series.iter_mut().for_each(Series::forget_passes);
+                }
+                self.clocks.shared.backward_passes += u64::from(phase == Phase::Backward);
+                self.passes.begin(phase).then(|| self.read_at_pass());
+            }
+            Event::PhaseEnd(phase) => _ = self.passes.end(phase).then(|| self.read_at_pass()),
+            Event::Failure => {
+                let is_evaluating =
+                    self.clocks.shared.backward_passes > 0 && self.passes.is_past_usual();
+                self.at_failures.retain(|it| it.0 != change.account.place());
+                self.at_failures.push((change.account.place(), self.clocks, is_evaluating));
+            }
+            Event::End => self.has_ended = true,
+            _ => {}
+        }
+    }
+
+    fn read_at_pass(&mut self) {
+        self.clocks.shared.passes += 1;
+        for id in self.due.drain(..) {
+            let Line { side, class, .. } = *self.lines.get(id);
+            self.series[id as usize].read_at_pass(self.clocks.read(side), class);
+        }
+    }
+
+    /// A failure that stands ends the work on its device, whatever the program did then.
+    fn ending(&self, line: &Line, failures: &[Failure]) -> Ending {
+        let place = line.account.place();
+        let last_failure = failures.iter().rfind(|it| it.account.place() == place);
+        let failed = self.at_failures.iter().find(|it| it.0 == place);
+        let failed = failed.filter(|_| last_failure.is_some_and(|it| !it.is_recovered));
+        Ending {
+            clock: failed.map_or(&self.clocks, |it| &it.1).read(line.side),
+            work_start_ns: self.work_start_ns.unwrap_or(0),
+            is_failure: failed.is_some(),
+            is_never_freed: self.has_ended,
+            fills_blocks: matches!(line.account.layer(), Some(Layer::Heap | Layer::Mmap))
+                || (place == Place::Host && line.account.is_framework()),
+        }
+    }
+
+    fn all(&self) -> impl Iterator<Item = (&Line, &Series)> {
+        self.lines.values().iter().zip(&self.series)
+    }
+
+    pub fn leaking<'a>(
+        &'a self,
+        failures: &'a [Failure],
+    ) -> impl Iterator<Item = (&'a Line, Leaking)> {
+        self.all().filter_map(|(line, series)| {
+            let work_end_ns = self.work_end_ns.filter(|_| line.side.is_own_code);
+            Some((line, series.leaking(self.ending(line, failures), work_end_ns)?))
+        })
+    }
+
+    pub fn kept_activations<'a>(
+        &'a self,
+        failures: &'a [Failure],
+    ) -> impl Iterator<Item = (&'a Line, KeptActivations)> {
+        self.all().filter(|(line, _)| line.class == Class::Activations).filter_map(
+            |(line, series)| {
+                Some((
+                    line,
+                    series.kept_activations(self.ending(line, failures), self.work_end_ns)?,
+                ))
+            },
+        )
+    }
+
+    /// When the own code had finished, if the process then went on.
+    pub fn work_end_ns(&self) -> Option<u64> {
+        self.work_end_ns
+    }
+
+    /// At its last failure on the device, a job that trains was running forward passes alone.
+    pub fn failed_in_evaluation(&self, place: Place) -> bool {
+        self.at_failures.iter().any(|it| it.0 == place && it.2)
+    }
+
+    /// It did too little for a leak to show.
+    pub fn is_too_short(&self) -> bool {
+        let [host, gpu] =
+            [false, true].map(|is_gpu| self.clocks.read(Side { is_gpu, is_own_code: false }));
+        let span_ns = self
+            .work_end_ns
+            .unwrap_or(host.time_ns)
+            .saturating_sub(self.work_start_ns.unwrap_or(0));
+        match host.passes {
+            0 => span_ns < MIN_SPAN_NS || host.allocations + gpu.allocations < 2 * MIN_READINGS,
+            passes => passes < MIN_READINGS,
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Memory that piles up: `leak` and `kept_graph`.
+
+use super::{Finding, MIB, Outlook, Problem};
+use crate::analysis::{KeptActivations, Line};
+use crate::log::LocalAccount;
+use crate::names::{Key, Label, Namer};
+use crate::query::leaks::Leak;
+use crate::query::sources::Sources;
+use crate::replay::Census;
+use memhook_format::record::Layer;
+use std::collections::BTreeMap;
+
+const MIN_BYTES: u64 = 2 * MIB;
+/// Below this, growth must be a twentieth of its account's peak.
+const LARGE_BYTES: u64 = 256 * MIB;
+
+fn matters(bytes: u64, peak_bytes: u64) -> bool {
+    bytes >= LARGE_BYTES || (bytes >= MIN_BYTES && bytes >= peak_bytes / 20)
+}
+
+/// What holds most of the tensors of these lines, in the census that has most of them.
+fn holder(
+    sources: &Sources,
+    namer: &mut Namer,
+    (process, account): (usize, LocalAccount),
+    lines: &[&Label],
+) -> Option<String> {
+    let largest = |census: &Census| {
+        let mut sums = BTreeMap::<_, u64>::new();
+        for row in census.rows.iter().filter(|row| row.account == account) {
+            if lines.contains(&&namer.label(sources.of(process), row.origin, Key::Line)) {
+                let sum = sums.entry(census.holder_of(row).map(|it| it.path.clone())).or_default();
+                *sum = sum.saturating_add(row.bytes);
+            }
+        }
+        sums.into_iter().max_by_key(|it| it.1)
+    };
+    sources.processes[&process]
+        .evidence
+        .censuses
+        .finished
+        .iter()
+        .filter_map(largest)
+        .max_by_key(|it| it.1)?
+        .0
+}
+
+pub fn kept_graph(sources: &Sources, process: usize, namer: &mut Namer) -> Option<Finding> {
+    let mut piles: Vec<(&Line, KeptActivations)> = sources
+        .growth
+        .of(process)?
+        .kept_activations(sources.processes[&process].failures)
+        .collect();
+    piles.sort_by_key(|(line, pile)| (std::cmp::Reverse(pile.grown_to), &line.label, &line.caller));
+    let &(line, largest) = piles.first()?;
+    piles.retain(|it| it.0.account == line.account);
+    let sum = |figure: fn(&KeptActivations) -> u64| {
+        piles.iter().map(|it| figure(&it.1)).fold(0, u64::saturating_add)
+    };
+    let (bytes, gained_bytes) = (sum(|it| it.grown_to.bytes), sum(|it| it.gained.bytes));
+    // A program that keeps its inputs or outputs keeps a saved tensor or two of each pass as well.
+    let is_most_of_all = gained_bytes >= largest.saved_bytes / 3 * 2
+        && sum(|it| it.gained.blocks) >= 2 * largest.pass_count;
+    let is_deep = largest.pass_count > 0 && largest.gained.blocks >= 3 * largest.pass_count;
+    ((is_most_of_all || is_deep) && matters(bytes, sources.peak_bytes(process, line.account)))
+        .then_some(())?;
+
+    let labels: Vec<_> = piles.iter().map(|it| &it.0.label).collect();
+    let holder = holder(sources, namer, (process, line.account), &labels);
+    let mut row = sources.row(namer, process, line.label.clone());
+    row.caller = line.caller.clone().map(|label| Box::new(sources.row(namer, process, label)));
+    let KeptActivations { pass_count, is_evaluation, .. } = largest;
+    let problem = Problem::KeptGraph { pass_count, is_evaluation, holder };
+    Some(Finding::new(problem, sources.account(process, line.account), process, bytes, Some(row)))
+}
+
+fn outlook(sources: &Sources, leak: &Leak, all: &[Leak]) -> Outlook {
+    let (account, run) = (&leak.account, sources.run);
+    let failures = leak.processes.iter().flat_map(|process| sources.processes[process].failures);
+    let standing =
+        failures.filter(|it| !it.is_recovered && it.account.place() == leak.local.place());
+    if let Some(time_ns) = standing.map(|it| it.time_ns).max() {
+        return Outlook::FailedAt { time_ns };
+    }
+    let sampled = sources.samples.map(|it| it.0);
+    let room = match account.gpu {
+        Some(gpu) => run.devices[gpu].info.capacity_bytes.map(|capacity_bytes| {
+            let driver = sources
+                .replayed
+                .accounts
+                .find(leak.row.process, leak.local.with_layer(Layer::Driver));
+            let unused_bytes = capacity_bytes
+                .saturating_sub(driver.map_or(0, |id| sources.totals.of(id).peak_bytes));
+            let free_bytes = sampled.and_then(|it| it.gpu(gpu)?.least_free_bytes);
+            (capacity_bytes, unused_bytes.min(free_bytes.unwrap_or(u64::MAX)))
+        }),
+        None => sampled.and_then(|sampled| {
+            let host = sampled.host(account.host)?;
+            let limit_bytes = host.fullest.cgroup_limit_bytes?;
+            Some((limit_bytes, limit_bytes.saturating_sub(host.pss.as_ref()?.bytes())))
+        }),
+    };
+    let together =
+        all.iter().filter(|it| it.account == *account).map(|it| u128::from(it.bytes_per_second));
+    let rate = together.sum::<u128>().max(1);
+    room.map_or(Outlook::Unknown, |(limit_bytes, free_bytes)| {
+        let duration_ns =
+            (u128::from(free_bytes) * 1_000_000_000 / rate).try_into().unwrap_or(u64::MAX);
+        Outlook::FullIn { duration_ns, limit_bytes }
+    })
+}
+
+/// `known` are the other findings. One of those may be the better explanation.
+pub fn leaks(
+    sources: &Sources,
+    mut all: Vec<Leak>,
+    known: &[Finding],
+    namer: &mut Namer,
+) -> Vec<Finding> {
+    // A CPU tensor is a heap block too, and its line's mappings may be the same bytes again.
+    let of_tensors: Vec<_> = all
+        .iter()
+        .filter(|it| it.account.is_framework() && !it.account.is_on_gpu())
+        .cloned()
+        .collect();
+    let is_chosen = |leak: &Leak| sources.filter.matches(sources.run, &leak.account);
+    all.retain(|leak| {
+        let is_same = |it: &Leak| {
+            it.row.label == leak.row.label && it.row.bytes >= leak.row.bytes / 2 && is_chosen(it)
+        };
+        leak.account.is_on_gpu() || leak.account.is_framework() || !of_tensors.iter().any(is_same)
+    });
+    let is_explained = |leak: &Leak| {
+        known.iter().any(|it| {
+            matches!(
+                it.problem,
+                Problem::KeptGraph { .. }
+                    | Problem::Garbage { .. }
+                    | Problem::EarlierFailure { .. }
+                    | Problem::ThreadStacks { .. }
+            ) && leak.processes.iter().all(|process| it.processes.contains(process))
+                && (it.account.is_on_device_of(&leak.account) || !leak.account.is_on_gpu())
+                && it.bytes >= Some(leak.row.bytes / 2)
+        })
+    };
+    let is_alarming = |leak: &&Leak| {
+        let peak_bytes = leak
+            .processes
+            .iter()
+            .map(|&it| sources.peak_bytes(it, leak.local))
+            .fold(0, u64::saturating_add);
+        let has_failed = matches!(outlook(sources, leak, &[]), Outlook::FailedAt { .. })
+            || leak.processes.iter().any(|&it| sources.run.processes[it].has_ended_badly());
+        // A tool whose code is not the user's, as a compiler or a database, may well hold all that it reads.
+        let is_actionable = leak.row.label.source.is_some() && leak.is_own_code
+            || leak.account.is_on_gpu()
+            || has_failed;
+        matters(leak.clear_bytes, peak_bytes)
+            && is_actionable
+            && leak.row.label.allocator.is_none()
+            && (leak.gains_blocks || has_failed || leak.row.bytes >= LARGE_BYTES)
+            && !is_explained(leak)
+    };
+    let finding = |leak: &Leak| {
+        let (process, mut row) = (leak.row.process, leak.row.clone());
+        row.add_source_text(sources.run, namer);
+        let problem = Problem::Leak {
+            bytes_per_second: leak.bytes_per_second,
+            bytes_per_step: leak.bytes_per_step,
+            outlook: outlook(sources, leak, &all),
+            holder: holder(sources, namer, (process, leak.local), &[&row.label]),
+        };
+        let finding = Finding::new(problem, leak.account.clone(), process, row.bytes, None);
+        Finding { processes: leak.processes.clone(), line: Some(row), ..finding }
+    };
+    all.iter().filter(is_alarming).map(finding).collect()
+}

@@ -1,0 +1,41 @@
+//! What is wrong with a run, if anything. A false diagnosis is worse than none, so each kind has a
+//! least size, and evidence that tells it from its healthy twin.
+
+mod contexts;
+mod data;
+mod growing;
+mod host;
+mod tensors;
+mod threads;
+
+pub use data::{Finding, Outlook, Problem};
+
+use super::sources::Sources;
+use crate::names::Namer;
+use std::cmp::Reverse;
+
+const MIB: u64 = 1 << 20;
+
+/// The largest first.
+pub(super) fn find(sources: &Sources, namer: &mut Namer) -> Vec<Finding> {
+    let mut findings = Vec::from_iter(tensors::fragmentation(sources, namer));
+    for &process in sources.processes.keys() {
+        let of_each = [
+            tensors::earlier_failure,
+            tensors::garbage,
+            tensors::pinned_slack,
+            growing::kept_graph,
+            threads::thread_stacks,
+            host::allocator_slack,
+        ];
+        findings.extend(of_each.into_iter().filter_map(|find| find(sources, process, namer)));
+        findings.extend(contexts::stray_contexts(sources, process, namer));
+    }
+    findings.extend(host::copies_on_write(sources, namer));
+    let leaks = super::leaks::all(sources);
+    findings.extend(host::own_allocators(sources, &leaks, namer));
+    findings.extend(growing::leaks(sources, leaks, &findings, namer));
+    findings.retain(|it| sources.filter.matches(sources.run, &it.account));
+    findings.sort_by_key(|it| Reverse(it.bytes));
+    findings
+}

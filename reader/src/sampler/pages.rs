@@ -1,0 +1,133 @@
+//! The figures that are too dear for every sample, above all each process's share of its pages (PSS).
+//!
+//! For that the kernel walks the page tables, at up to 25 ms for each GiB. So readings are paid for
+//! from a credit of CPU time, and are made when they tell most: once the job has changed, and by
+//! preference when it has just settled. Forked workers copy pages with no change of RSS, so their
+//! page faults count as change too.
+
+use super::mappings::{arena_bytes, stack_bytes};
+use super::procfs::{bytes_in, read_text};
+use crate::system;
+use memhook_format::note::{PageSample, ProcessSample};
+use std::collections::BTreeMap;
+
+/// The shares of one core, in thousandths, that page tables and lists of mappings may take.
+const PAGES_PER_MILLE: u64 = 13;
+const MAPPINGS_PER_MILLE: u64 = 2;
+/// A short run may not have earned the one reading that matters.
+const OVERDRAFT_NS: i64 = 10_000_000;
+/// Credit is saved up for so many readings. With all of it, one is made though nothing has changed.
+const SAVED_READINGS: i64 = 8;
+/// In percent of RSS: the change that is worth a reading, and that in one interval of a settled job.
+const STALE_PERCENT: u64 = 3;
+const SETTLED_PERCENT: u64 = 1;
+
+#[derive(Default)]
+pub struct PageReader {
+    last_ns: Option<u64>,
+    credit_ns: i64,
+    /// The CPU time of the last reading, and the RSS that it was of.
+    last_cost: (u64, u64),
+    /// By pid: RSS, and the bytes of its page faults.
+    levels: BTreeMap<u32, [u64; 2]>,
+    unread_change_bytes: u64,
+    next_mappings_ns: u64,
+}
+
+impl PageReader {
+    pub fn add_to(&mut self, processes: &mut [ProcessSample]) {
+        let now_ns = system::monotonic_ns();
+        let elapsed_ns = now_ns - self.last_ns.replace(now_ns).unwrap_or(now_ns);
+        self.credit_ns += (elapsed_ns * PAGES_PER_MILLE / 1000) as i64;
+        if now_ns >= self.next_mappings_ns {
+            let cost_ns = cpu_ns_of(|| processes.iter_mut().for_each(read_arenas));
+            self.next_mappings_ns = now_ns + cost_ns * 1000 / MAPPINGS_PER_MILLE;
+        }
+
+        let rss_bytes: u64 = processes.iter().filter_map(|it| it.rss_bytes).sum();
+        let change_bytes = self.change_bytes(processes);
+        self.unread_change_bytes += change_bytes;
+        let (last_ns, of_bytes) = self.last_cost;
+        let cost_ns =
+            (u128::from(last_ns) * u128::from(rss_bytes) / u128::from(of_bytes.max(1))) as i64;
+        let is_stale = self.unread_change_bytes >= rss_bytes / 100 * STALE_PERCENT;
+        // A process that is alone shares little, and its RSS tells the rest.
+        let has_settled = change_bytes <= rss_bytes / 100 * SETTLED_PERCENT && processes.len() > 1;
+        let needed_ns = match (is_stale, has_settled) {
+            (true, true) => cost_ns - OVERDRAFT_NS,
+            (true, false) => 2 * cost_ns,
+            (false, _) => SAVED_READINGS * cost_ns,
+        };
+        if self.credit_ns >= needed_ns {
+            let has_stacks = self.credit_ns >= SAVED_READINGS / 2 * cost_ns;
+            self.credit_ns = self.credit_ns.min(SAVED_READINGS * cost_ns.max(OVERDRAFT_NS));
+            self.read(processes, rss_bytes, has_stacks);
+        }
+    }
+
+    /// Since the last sample.
+    fn change_bytes(&mut self, processes: &[ProcessSample]) -> u64 {
+        let level = |it: &ProcessSample| {
+            let faulted_bytes = (processes.len() > 1).then(|| faulted_bytes(it.pid)).flatten();
+            (it.pid, [it.rss_bytes, faulted_bytes].map(|bytes| bytes.unwrap_or(0)))
+        };
+        let mut old = std::mem::replace(&mut self.levels, processes.iter().map(level).collect());
+        let changes = self.levels.iter().map(|(pid, new)| {
+            let old = old.remove(pid).unwrap_or_default();
+            new[0].abs_diff(old[0]).max(new[1].saturating_sub(old[1]))
+        });
+        changes.sum::<u64>() + old.values().map(|ended| ended[0]).sum::<u64>()
+    }
+
+    fn read(&mut self, processes: &mut [ProcessSample], rss_bytes: u64, has_stacks: bool) {
+        let cost_ns =
+            cpu_ns_of(|| processes.iter_mut().for_each(|it| it.pages = read_pages(it.pid)));
+        // The shares add up only if all were read together. What an ended one shared may count twice.
+        if processes.iter().any(|it| it.pages.is_some() && !has_memory(it.pid)) {
+            processes.iter_mut().for_each(|it| it.pages = None);
+        }
+        let stacks_ns =
+            cpu_ns_of(|| processes.iter_mut().filter(|_| has_stacks).for_each(read_stacks));
+        (self.last_cost, self.unread_change_bytes) = ((cost_ns, rss_bytes), 0);
+        self.credit_ns -= (cost_ns + stacks_ns) as i64;
+    }
+}
+
+fn cpu_ns_of(work: impl FnOnce()) -> u64 {
+    let start_ns = system::thread_cpu_ns();
+    work();
+    system::thread_cpu_ns() - start_ns
+}
+
+fn has_memory(pid: u32) -> bool {
+    read_text(format!("/proc/{pid}/statm")).is_some_and(|sizes| !sizes.starts_with("0 "))
+}
+
+/// From field 10 of `stat`. Field 2 is a name in brackets, which may hold anything.
+fn faulted_bytes(pid: u32) -> Option<u64> {
+    let stat = read_text(format!("/proc/{pid}/stat"))?;
+    let count: u64 = stat.rsplit(')').next()?.split_whitespace().nth(7)?.parse().ok()?;
+    Some(count * rustix::param::page_size() as u64)
+}
+
+fn read_pages(pid: u32) -> Option<PageSample> {
+    let sums = read_text(format!("/proc/{pid}/smaps_rollup"))?;
+    Some(PageSample {
+        pss_bytes: bytes_in(&sums, "Pss")?,
+        file_share_bytes: bytes_in(&sums, "Pss_File"),
+        shared_memory_share_bytes: bytes_in(&sums, "Pss_Shmem"),
+        private_dirty_bytes: bytes_in(&sums, "Private_Dirty"),
+        stack_bytes: None,
+    })
+}
+
+fn read_stacks(ProcessSample { pid, pages, .. }: &mut ProcessSample) {
+    if let Some(pages) = pages {
+        pages.stack_bytes = read_text(format!("/proc/{pid}/smaps")).map(|it| stack_bytes(&it));
+    }
+}
+
+fn read_arenas(process: &mut ProcessSample) {
+    let maps = read_text(format!("/proc/{}/maps", process.pid));
+    process.malloc_arena_bytes = maps.map(|maps| arena_bytes(&maps));
+}

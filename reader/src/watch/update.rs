@@ -1,0 +1,19 @@
+//! A status with its findings in words, which take the run to make. The screen's thread has no run.
+
+use crate::views::findings::{self, Words};
+use memhook_engine::query::Status;
+use memhook_engine::run::Run;
+use serde_json::Value;
+
+pub struct Update {
+    pub status: Status,
+    pub findings: Vec<Words>,
+    pub findings_json: Value,
+}
+
+impl Update {
+    pub fn new(status: Status, run: &Run) -> Self {
+        let findings_json = status.findings.iter().map(|it| findings::to_json(run, it)).collect();
+        Self { findings: findings::folded(run, &status.findings), findings_json, status }
+    }
+}
