@@ -6,7 +6,7 @@ use crate::run::Run;
 /// Any allocator leaves a little unused. A cache below this part of the device is not to blame.
 const SLIGHT_CACHES_PER_DEVICE: u64 = 50;
 /// The same in a first pass, which would have gone on to ask for an unknown amount.
-const SLIGHT_CACHES_IN_FIRST_PASS: u64 = 10;
+const SLIGHT_CACHES_IN_FIRST_PASS: u64 = 5;
 /// Without samples, this part of a device is allowed for its context.
 const CONTEXTS_PER_DEVICE: u64 = 10;
 
@@ -39,7 +39,7 @@ pub struct OutOfMemory {
     pub account: Account,
     pub capacity_bytes: Option<u64>,
     /// If it came in a forward or backward pass: how much more the previous one had at its highest.
-    /// The inner `None` is for a first pass.
+    /// The inner `None` is for a first pass, or an optimizer's first step.
     pub further_bytes: Option<Option<u64>>,
     pub beside: Beside,
 }

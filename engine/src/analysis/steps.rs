@@ -292,10 +292,14 @@ impl Steps {
         account: usize,
         number: u64,
     ) -> Option<Option<u64>> {
-        let phase = self.at_failure(process, account, number)?.phase;
         let (state, position) = self.level(process, account)?;
-        matches!(phase, Phase::Forward | Phase::Backward)
-            .then_some(state.levels[position].further_at_failure_bytes)
+        match self.at_failure(process, account, number)? {
+            InStep { phase: Phase::Forward | Phase::Backward, .. } => {
+                Some(state.levels[position].further_at_failure_bytes)
+            }
+            InStep { phase: Phase::Optimizer, number: 1, .. } => Some(None),
+            _ => None,
+        }
     }
 
     pub fn first_optimizer_growth_bytes(&self, process: usize, account: usize) -> i64 {

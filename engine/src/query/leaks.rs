@@ -10,8 +10,8 @@ use memhook_common::limited;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-/// Rows below this, and below a hundredth of the largest, are noise by themselves.
-const SMALL_BYTES: u64 = 1 << 20;
+/// Rows below this, and below a fiftieth of the largest, are noise by themselves.
+const SMALL_BYTES: u64 = 2 << 20;
 const SPREAD: &str = "(spread over many lines)";
 
 #[derive(Clone, Debug)]
@@ -28,6 +28,7 @@ pub struct Leak {
     pub(super) local: LocalAccount,
     /// The part that is clearly no load, and no cache of attention's.
     pub(super) clear_bytes: u64,
+    pub(super) activation_bytes: u64,
     pub(super) gains_blocks: bool,
     pub(super) is_own_code: bool,
     /// Over the later half.
@@ -56,6 +57,7 @@ impl Leak {
             bytes_per_step: leaking.bytes_per_pass,
             local: line.account,
             clear_bytes: if leaking.is_clear && line.class != Class::KvCache { bytes } else { 0 },
+            activation_bytes: if line.class == Class::Activations { bytes } else { 0 },
             gains_blocks,
             is_own_code: line.is_own_code(),
             growth_bytes,
@@ -74,6 +76,7 @@ impl Leak {
             .flatten()
             .reduce(u64::saturating_add);
         self.clear_bytes = self.clear_bytes.saturating_add(other.clear_bytes);
+        self.activation_bytes = self.activation_bytes.saturating_add(other.activation_bytes);
         self.gains_blocks |= other.gains_blocks;
         self.growth_bytes = self.growth_bytes.saturating_add(other.growth_bytes);
     }
@@ -104,7 +107,7 @@ pub(super) fn all(sources: &Sources) -> Vec<Leak> {
 
 /// The small rows of an account stay as one, if together they are not small.
 fn without_noise(leaks: Vec<Leak>) -> Vec<Leak> {
-    let least_bytes = leaks.iter().map(|it| it.row.bytes / 100).max().unwrap_or(0).min(SMALL_BYTES);
+    let least_bytes = leaks.iter().map(|it| it.row.bytes / 50).max().unwrap_or(0).min(SMALL_BYTES);
     let is_notable =
         |leak: &Leak| leak.row.bytes >= least_bytes && leak.growth_bytes >= SLIGHT_BYTES;
     let (mut kept, small): (Vec<_>, Vec<_>) = leaks.into_iter().partition(is_notable);

@@ -28,7 +28,7 @@ pub use accounts::{AccountFilter, LargerMappings};
 pub use allocations::{Allocation, Allocations, OriginNames, allocations};
 pub use budget::{Budget, Check, Limit, Tolerance, budget};
 pub use diff::{AccountChange, Diff, RowChange, diff};
-pub use findings::{Finding, Outlook, Problem};
+pub use findings::{Finding, Outlook, Problem, ThreadFate};
 pub use holders::CensusAt;
 pub use leaks::{Leak, Leaks};
 pub use live::{BadEnding, FailureAlarm, LineChoice, Live, LiveAccount, RunState, Status};

@@ -63,10 +63,8 @@ impl State {
 
     /// Takes what the process holds out of the accounts.
     pub fn end(&mut self) {
-        let Self { books, heap, mappings, cuda, tensors, evidence, detail, .. } = self;
-        if detail.stacks != Stacks::None && detail.traits {
-            evidence.heap_pins = evidence::heap_pins(heap);
-        }
+        let Self { books, heap, mappings, cuda, tensors, evidence, .. } = self;
+        evidence.heap_pins.end(heap);
         books.end(heap.live().chain(mappings.live()).chain(cuda.live()).chain(tensors.live()));
     }
 
@@ -96,8 +94,14 @@ impl State {
     /// Threads read the clock at different moments, so time is kept from going back.
     #[inline(always)]
     pub fn advance_clock(&mut self, elapsed_ns: u64) {
-        self.books.time_ns =
-            self.books.time_ns.max(self.start_ns.saturating_add(elapsed_ns).min(MAX_TIME_NS));
+        let time_ns = self.start_ns.saturating_add(elapsed_ns).min(MAX_TIME_NS);
+        if time_ns > self.books.time_ns {
+            if self.detail.stacks != Stacks::None {
+                let span_ns = [self.books.time_ns, time_ns].map(|it| it - self.start_ns);
+                self.evidence.heap_pins.pass_time(&self.heap, self.books.total(HEAP), span_ns);
+            }
+            self.books.time_ns = time_ns;
+        }
     }
 
     #[inline(always)]
@@ -264,7 +268,7 @@ impl State {
                     _ => named,
                 };
                 failures.note_success(caller.lane.call(account, bytes));
-                evidence.attempts.go_on(lane_number, &caller.lane.python);
+                evidence.attempts.go_on(lane_number, &caller.lane.python, bytes, tensors);
                 if under.is_some() {
                     cuda.backing.add_tensor(books, account, address..address.saturating_add(bytes));
                 }
@@ -291,8 +295,7 @@ impl State {
                     && caller.detail.stacks != Stacks::None
                 {
                     let path = (lane_number, &mut caller.lane.python);
-                    failure.earlier =
-                        evidence.attempts.fail(path, account, tensors, caller.origins);
+                    failure.earlier = evidence.attempts.fail(path, call, tensors, caller.origins);
                     failure.pins = evidence::segment_pins(tensors, cuda, account);
                     failure.has_expandable_segments = cuda.has_mapped_tensors();
                 }

@@ -184,7 +184,7 @@ impl Tensors {
         self.live.values_mut().map(|tensor| &mut tensor.charge.origin)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Tensor> {
+    pub fn all(&self) -> impl ExactSizeIterator<Item = &Tensor> {
         self.live.values()
     }
 

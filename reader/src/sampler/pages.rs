@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 /// The shares of one core, in thousandths, that page tables and lists of mappings may take.
 const PAGES_PER_MILLE: u64 = 13;
 const MAPPINGS_PER_MILLE: u64 = 2;
+const MAX_NS_PER_MIB: u64 = 25_000;
 /// A short run may not have earned the one reading that matters.
 const OVERDRAFT_NS: i64 = 10_000_000;
 /// Credit is saved up for so many readings. With all of it, one is made though nothing has changed.
@@ -47,9 +48,7 @@ impl PageReader {
         let rss_bytes: u64 = processes.iter().filter_map(|it| it.rss_bytes).sum();
         let change_bytes = self.change_bytes(processes);
         self.unread_change_bytes += change_bytes;
-        let (last_ns, of_bytes) = self.last_cost;
-        let cost_ns =
-            (u128::from(last_ns) * u128::from(rss_bytes) / u128::from(of_bytes.max(1))) as i64;
+        let cost_ns = self.expected_cost_ns(rss_bytes);
         let is_stale = self.unread_change_bytes >= rss_bytes / 100 * STALE_PERCENT;
         // A process that is alone shares little, and its RSS tells the rest.
         let has_settled = change_bytes <= rss_bytes / 100 * SETTLED_PERCENT && processes.len() > 1;
@@ -63,6 +62,14 @@ impl PageReader {
             self.credit_ns = self.credit_ns.min(SAVED_READINGS * cost_ns.max(OVERDRAFT_NS));
             self.read(processes, rss_bytes, has_stacks);
         }
+    }
+
+    /// A reading of a process that had barely started is nearly all overhead, and must not be scaled.
+    fn expected_cost_ns(&self, rss_bytes: u64) -> i64 {
+        let (last_ns, of_bytes) = self.last_cost;
+        let scaled_ns = u128::from(last_ns) * u128::from(rss_bytes) / u128::from(of_bytes.max(1));
+        let most_ns = last_ns + (rss_bytes.saturating_sub(of_bytes) >> 20) * MAX_NS_PER_MIB;
+        scaled_ns.min(most_ns.into()) as i64
     }
 
     /// Since the last sample.

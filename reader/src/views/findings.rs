@@ -2,7 +2,7 @@
 
 use super::{Style, rows};
 use memhook_common::units::{self, bytes, count, counted};
-use memhook_engine::query::{Finding, Outlook, Problem, Row};
+use memhook_engine::query::{Finding, Outlook, Problem, Row, ThreadFate};
 use memhook_engine::run::Run;
 use memhook_format::record::Layer;
 use memhook_format::text::printable;
@@ -138,7 +138,7 @@ fn explain(finding: &Finding, size: &str) -> (&'static str, String, String, Stri
     let (line_bytes, line_blocks) =
         finding.line.as_ref().map_or((0, 0), |row| (row.bytes, row.blocks as usize));
     match finding.problem {
-        Problem::Leak { bytes_per_second, bytes_per_step, outlook, .. } => {
+        Problem::Leak { bytes_per_second, bytes_per_step, outlook, is_of_activations, .. } => {
             let per_step = bytes_per_step.map(|it| format!(" ({} a step)", bytes(it))).unwrap_or_default();
             let is_shared = finding.account.layer == Some(Layer::File);
             let kind = if is_shared { " of mapped files or shared memory" } else { "" };
@@ -146,7 +146,10 @@ fn explain(finding: &Finding, size: &str) -> (&'static str, String, String, Stri
                 "Leak",
                 format!("{size}{kind}, growing by {}/s{per_step}{}", bytes(bytes_per_second), describe_outlook(outlook, finding)),
                 "allocated".into(),
-                "let go of these blocks once they are used, or bound what collects them".into(),
+                match is_of_activations {
+                    true => "autograd saved these: `.detach()` what goes from one step to the next, or bound what collects them",
+                    false => "let go of these blocks once they are used, or bound what collects them",
+                }.into(),
             )
         }
         Problem::KeptGraph { is_evaluation, .. } => (
@@ -217,16 +220,15 @@ fn explain(finding: &Finding, size: &str) -> (&'static str, String, String, Stri
             format!("pinned by {} in {}, made", bytes(line_bytes), counted(line_blocks, "block", "blocks")),
             "make lasting blocks before the temporary ones, call `malloc_trim(0)` after those are freed, or use jemalloc".into(),
         ),
-        Problem::ThreadStacks { count: thread_count, have_ended } => (
-            "Thread stacks",
-            format!(
-                "{} threads {}, so their stacks keep {size} of address space",
-                count(thread_count as u64),
-                if have_ended { "have ended and were never joined" } else { "were started one by one and never ended" }
-            ),
-            "started".into(),
-            if have_ended { "join or detach each thread" } else { "let each thread end, or use a pool" }.into(),
-        ),
+        Problem::ThreadStacks { count: thread_count, fate } => {
+            let (what, change) = match fate {
+                ThreadFate::NeverJoined => ("ended and were never joined", "join or detach each thread"),
+                ThreadFate::JoinedLate => ("ended and were joined only much later", "join each thread as it ends, or detach it"),
+                ThreadFate::NeverEnded => ("were started one by one and never ended", "let each thread end, or use a pool"),
+            };
+            let cause = format!("{} threads {what}, so their stacks kept {size} of address space", count(thread_count as u64));
+            ("Thread stacks", cause, "started".into(), change.into())
+        }
         Problem::OwnAllocator { allocator, bytes_per_second } => {
             let rate = bytes_per_second.map(|it| format!(", growing by {}/s", bytes(it))).unwrap_or_default();
             (

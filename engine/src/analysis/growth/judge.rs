@@ -43,7 +43,10 @@ pub struct Ending {
     pub clock: Clock,
     /// When the own code first allocated.
     pub work_start_ns: u64,
-    pub is_failure: bool,
+    /// The request that failed at that moment, while the line still had its blocks.
+    pub failed_bytes: Option<u64>,
+    /// The process went on to allocate more on that device.
+    pub goes_on: bool,
     /// The process has ended, and the line's blocks are still there.
     pub is_never_freed: bool,
     /// The program fills its blocks itself, as it does not those of a GPU or of a file.
@@ -87,6 +90,8 @@ impl Climb {
     pub fn over_passes(&self, end: Clock) -> Option<Leaking> {
         let (during, after) = (self.last.clock.since(self.start.clock), end.since(self.last.clock));
         let [during, after] = match during.backward_passes {
+            // A backward pass has used up what these forward passes made.
+            0 if after.backward_passes > 0 => return None,
             0 => [during.passes, after.passes],
             _ => [during.backward_passes, after.backward_passes],
         };
@@ -98,10 +103,17 @@ impl Climb {
     pub fn over_allocations(&self, ending: Ending) -> Option<Leaking> {
         let (during, after) =
             (self.last.clock.since(self.start.clock), ending.clock.since(self.last.clock));
-        let least_count = if ending.is_failure { MIN_READINGS } else { 2 * MIN_READINGS };
-        (self.reading_count >= least_count && after.backward_passes == 0).then_some(())?;
-
         let gained_bytes = self.last.live.minus(self.start.live).bytes;
+        // A request that is large beside the whole climb is a cause by itself.
+        let is_failure = ending.failed_bytes.is_some_and(|bytes| bytes <= gained_bytes / 2);
+        let least_count = if is_failure { MIN_READINGS } else { 2 * MIN_READINGS };
+        // The last few readings may cover most of the work, if the line has all but stopped.
+        let has_stalled = self.last.clock.since(self.end.clock).allocated_bytes
+            > during.allocated_bytes / 3
+            && self.last.live.minus(self.end.live).bytes < gained_bytes / 12;
+        (self.reading_count >= least_count && after.backward_passes == 0 && !has_stalled)
+            .then_some(())?;
+
         let (is_unhurried, is_slow) =
             (self.is_slower_than(&UNHURRIED, ending), self.is_slower_than(&SLOW, ending));
         // Other lines take turns with it, and blocks come and go meanwhile.
@@ -120,7 +132,7 @@ impl Climb {
         let is_over = (is_prompt && (is_idle || after.allocations <= during.allocations / 8 + 4))
             || (is_idle && (is_slow || is_by_product))
             || (is_report && (is_slow || (is_in_loop && has_churn)));
-        let may_be_leak = is_unhurried || has_churn || ending.is_never_freed || ending.is_failure;
+        let may_be_leak = is_unhurried || has_churn || ending.is_never_freed || is_failure;
 
         // What grows only in the last moments of a long run is its result.
         let is_lasting = during.allocations >= ending.clock.allocations / 5
@@ -128,7 +140,7 @@ impl Climb {
         let is_repeated = is_slow
             || (is_unhurried && (is_in_loop || ending.is_never_freed))
             || (is_in_loop && is_by_product && during.time_ns >= MIN_SPAN_NS);
-        let is_clear = ending.is_failure || (is_lasting && is_repeated);
+        let is_clear = is_failure || (is_lasting && is_repeated);
         (is_over && may_be_leak).then(|| Leaking { bytes_per_pass: None, ..self.leaking(is_clear) })
     }
 }

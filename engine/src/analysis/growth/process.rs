@@ -16,6 +16,9 @@ use std::hash::BuildHasher;
 
 /// In place of the series of an origin that is part of an import.
 const NO_SERIES: u32 = u32::MAX;
+/// A line's heap blocks from this size on are followed apart. A few of them are easily lost among a
+/// million small ones, as those of a compiler that runs at the line's first call.
+const LARGE_BYTES: u64 = 64 << 10;
 
 /// What the blocks of one series have in common. A helper's line has a series for each caller, so that
 /// one caller's load or spike does not hide another's leak.
@@ -26,6 +29,7 @@ pub struct Line {
     pub account: LocalAccount,
     pub class: Class,
     side: Side,
+    is_large: bool,
 }
 
 impl Line {
@@ -37,6 +41,7 @@ impl Line {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct NamedOrigin {
     series: u32,
+    large_series: u32,
     line_hash: u32,
     side: Side,
     class: Class,
@@ -76,6 +81,7 @@ pub struct ProcessGrowth {
     work_end_ns: Option<u64>,
     /// At the last failure of each device, with whether that came in an evaluation.
     at_failures: Vec<(Place, Clocks, bool)>,
+    is_training: bool,
     has_ended: bool,
 }
 
@@ -102,8 +108,11 @@ impl ProcessGrowth {
             Key::Line if line.allocator.is_none() => (line, namer.caller(of, id)),
             _ => (namer.label(of, id, key), None),
         };
+        let line = Line { label, caller, account, class, side, is_large: false };
+        let is_large = account.layer() == Some(Layer::Heap);
         NamedOrigin {
-            series: self.lines.id(Line { label, caller, account, class, side }),
+            large_series: self.lines.id(Line { is_large, ..line.clone() }),
+            series: self.lines.id(line),
             line_hash,
             side,
             class,
@@ -161,8 +170,11 @@ impl ProcessGrowth {
         }
     }
 
-    fn follow(&mut self, origin: NamedOrigin, change: &Change) {
+    fn follow(&mut self, mut origin: NamedOrigin, change: &Change) {
         let bytes = change.delta_bytes.unsigned_abs();
+        if bytes >= LARGE_BYTES {
+            origin.series = origin.large_series;
+        }
         let block = Level { bytes, blocks: change.delta_blocks().unsigned_abs() };
         self.clocks.shared.time_ns = change.time_ns;
         if change.kind == Kind::Allocate {
@@ -220,14 +232,17 @@ impl ProcessGrowth {
         block: Level,
         moved: Level,
     ) {
-        if !self.passes.is_inside() && class != Class::Model {
+        // A job that trains builds up activations within each step, also between its modules.
+        let is_of_step = class == Class::Activations && self.clocks.shared.backward_passes > 0;
+        if !self.passes.is_inside() && class != Class::Model && !is_of_step {
             self.series[id as usize].read_before_allocation(self.clocks.read(side), moved);
         }
         if class == Class::Activations {
             let work = self.clocks.work(side);
             work.saved_bytes = work.saved_bytes.wrapping_add(block.bytes);
         }
-        self.changing(id).add(block);
+        let time_ns = self.clocks.shared.time_ns;
+        self.changing(id).add(block, time_ns);
     }
 
     fn relabel(&mut self, serial: u64, origin: NamedOrigin) {
@@ -269,6 +284,7 @@ impl ProcessGrowth {
                 self.at_failures.retain(|it| it.0 != change.account.place());
                 self.at_failures.push((change.account.place(), self.clocks, is_evaluating));
             }
+            Event::Training => self.is_training = true,
             Event::End => self.has_ended = true,
             _ => {}
         }
@@ -288,10 +304,13 @@ impl ProcessGrowth {
         let last_failure = failures.iter().rfind(|it| it.account.place() == place);
         let failed = self.at_failures.iter().find(|it| it.0 == place);
         let failed = failed.filter(|_| last_failure.is_some_and(|it| !it.is_recovered));
+        let now = self.clocks.read(line.side);
+        let clock = failed.map_or(now, |it| it.1.read(line.side));
         Ending {
-            clock: failed.map_or(&self.clocks, |it| &it.1).read(line.side),
+            clock,
             work_start_ns: self.work_start_ns.unwrap_or(0),
-            is_failure: failed.is_some(),
+            failed_bytes: failed.and(last_failure).map(|it| it.bytes),
+            goes_on: now.since(clock).allocated_bytes > clock.allocated_bytes / 64,
             is_never_freed: self.has_ended,
             fills_blocks: matches!(line.account.layer(), Some(Layer::Heap | Layer::Mmap))
                 || (place == Place::Host && line.account.is_framework()),
@@ -299,7 +318,10 @@ impl ProcessGrowth {
     }
 
     fn all(&self) -> impl Iterator<Item = (&Line, &Series)> {
-        self.lines.values().iter().zip(&self.series)
+        // Until its first backward pass, all that a training job does may be one step.
+        let is_in_first_step = self.is_training && self.clocks.shared.backward_passes == 0;
+        let all = self.lines.values().iter().zip(&self.series);
+        all.filter(move |(line, _)| !(is_in_first_step && line.class == Class::Activations))
     }
 
     pub fn leaking<'a>(

@@ -42,13 +42,17 @@ pub struct Series {
     has_freed_since_reading: bool,
     /// When most of what it had at its last allocation was gone.
     released_ns: Option<u64>,
+    changed_ns: u64,
+    /// Of its levels since its last allocation, the one that has lasted longest, and for how long.
+    steadiest: (u64, Level),
     /// It has changed since the last pass.
     pub is_due: bool,
 }
 
 impl Series {
     #[inline(always)]
-    pub fn add(&mut self, block: Level) {
+    pub fn add(&mut self, block: Level, time_ns: u64) {
+        (self.changed_ns, self.steadiest) = (time_ns, Default::default());
         (self.live, self.born) = (self.live.plus(block), self.born.plus(block));
         self.by_allocation.note_level(self.live);
         if let Some(by_pass) = &mut self.by_pass {
@@ -58,6 +62,10 @@ impl Series {
 
     #[inline(always)]
     pub fn remove(&mut self, block: Level, time_ns: u64, is_in_backward: bool) {
+        let lasted_ns = time_ns.saturating_sub(std::mem::replace(&mut self.changed_ns, time_ns));
+        if lasted_ns > self.steadiest.0 {
+            self.steadiest = (lasted_ns, self.live);
+        }
         (self.live, self.has_freed_since_reading) = (self.live.minus(block), true);
         if self.live.bytes < self.by_allocation.last().live.bytes / 2 {
             self.released_ns.get_or_insert(time_ns);
@@ -123,12 +131,19 @@ impl Series {
     ) -> Option<(Leaking, [Reading; 2])> {
         let climb = self.by_allocation.climb()?;
         let is_intact = self.live.bytes >= climb.end.live.bytes;
+        // Blocks that were freed for a retry were an attempt's.
+        ending.failed_bytes.take_if(|_| {
+            self.released_ns.is_some_and(|it| it < ending.clock.time_ns || ending.goes_on)
+        });
         let ends_ns = [Some(ending.clock.time_ns), work_end_ns, self.released_ns];
         ending.clock.time_ns = ends_ns.into_iter().flatten().min()?;
         ending.is_never_freed &= is_intact;
         let leaking = climb.over_allocations(ending)?;
-        let grown_to =
-            if is_intact && self.live > climb.last.live { self.live } else { leaking.grown_to };
+        // A level that was seen to last says more than an estimate.
+        let lasting = if is_intact { self.live } else { self.steadiest.1 };
+        let is_after_climb = lasting >= climb.end.live
+            && climb.last.clock.allocations == self.by_allocation.last().clock.allocations;
+        let grown_to = if is_after_climb { lasting } else { leaking.grown_to };
         Some((Leaking { grown_to, ..leaking }, [climb.start, climb.end]))
     }
 

@@ -30,6 +30,13 @@ pub enum Outlook {
     Unknown,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ThreadFate {
+    NeverEnded,
+    JoinedLate,
+    NeverJoined,
+}
+
 /// A `holder` is the path that keeps most of the bytes alive, if a census has told.
 #[derive(Clone, Debug)]
 pub enum Problem {
@@ -37,10 +44,11 @@ pub enum Problem {
         bytes_per_second: u64,
         bytes_per_step: Option<u64>,
         outlook: Outlook,
+        /// Autograd had saved most of its blocks.
+        is_of_activations: bool,
         holder: Option<String>,
     },
     KeptGraph {
-        pass_count: u64,
         is_evaluation: bool,
         holder: Option<String>,
     },
@@ -71,7 +79,7 @@ pub enum Problem {
     },
     ThreadStacks {
         count: usize,
-        have_ended: bool,
+        fate: ThreadFate,
     },
     OwnAllocator {
         allocator: Allocator,

@@ -6,7 +6,7 @@ use crate::log::LocalAccount;
 use crate::names::{Key, Label, Namer};
 use crate::query::leaks::Leak;
 use crate::query::sources::Sources;
-use crate::replay::Census;
+use crate::replay::{Census, Holder};
 use memhook_format::record::Layer;
 use std::collections::BTreeMap;
 
@@ -19,30 +19,25 @@ fn matters(bytes: u64, peak_bytes: u64) -> bool {
 }
 
 /// What holds most of the tensors of these lines, in the census that has most of them.
-fn holder(
-    sources: &Sources,
+fn holder<'a>(
+    sources: &Sources<'a>,
     namer: &mut Namer,
     (process, account): (usize, LocalAccount),
     lines: &[&Label],
-) -> Option<String> {
-    let largest = |census: &Census| {
+) -> Option<&'a Holder> {
+    let largest = |census: &'a Census| {
         let mut sums = BTreeMap::<_, u64>::new();
         for row in census.rows.iter().filter(|row| row.account == account) {
             if lines.contains(&&namer.label(sources.of(process), row.origin, Key::Line)) {
-                let sum = sums.entry(census.holder_of(row).map(|it| it.path.clone())).or_default();
+                let sum = sums.entry(row.holder).or_default();
                 *sum = sum.saturating_add(row.bytes);
             }
         }
-        sums.into_iter().max_by_key(|it| it.1)
+        let (position, bytes) = sums.into_iter().max_by_key(|it| it.1)?;
+        Some((position.map(|it| &census.holders[it]), bytes))
     };
-    sources.processes[&process]
-        .evidence
-        .censuses
-        .finished
-        .iter()
-        .filter_map(largest)
-        .max_by_key(|it| it.1)?
-        .0
+    let censuses = sources.processes[&process].evidence.censuses.finished.iter();
+    censuses.filter_map(largest).max_by_key(|it| it.1)?.0
 }
 
 pub fn kept_graph(sources: &Sources, process: usize, namer: &mut Namer) -> Option<Finding> {
@@ -66,11 +61,10 @@ pub fn kept_graph(sources: &Sources, process: usize, namer: &mut Namer) -> Optio
         .then_some(())?;
 
     let labels: Vec<_> = piles.iter().map(|it| &it.0.label).collect();
-    let holder = holder(sources, namer, (process, line.account), &labels);
+    let holder = holder(sources, namer, (process, line.account), &labels).map(|it| it.path.clone());
     let mut row = sources.row(namer, process, line.label.clone());
     row.caller = line.caller.clone().map(|label| Box::new(sources.row(namer, process, label)));
-    let KeptActivations { pass_count, is_evaluation, .. } = largest;
-    let problem = Problem::KeptGraph { pass_count, is_evaluation, holder };
+    let problem = Problem::KeptGraph { is_evaluation: largest.is_evaluation, holder };
     Some(Finding::new(problem, sources.account(process, line.account), process, bytes, Some(row)))
 }
 
@@ -110,7 +104,25 @@ fn outlook(sources: &Sources, leak: &Leak, all: &[Leak]) -> Outlook {
     })
 }
 
-/// `known` are the other findings. One of those may be the better explanation.
+fn explains(finding: &Finding, leak: &Leak) -> bool {
+    let is_same_memory = match finding.problem {
+        Problem::PinnedSlack { cached_bytes, .. } => {
+            finding.account == leak.account && cached_bytes >= leak.row.bytes / 3
+        }
+        // What goes with these piles up on the host too.
+        Problem::KeptGraph { .. }
+        | Problem::Garbage { .. }
+        | Problem::EarlierFailure { .. }
+        | Problem::ThreadStacks { .. } => {
+            (finding.account.is_on_device_of(&leak.account) || !leak.account.is_on_gpu())
+                && finding.bytes >= Some(leak.row.bytes / 2)
+        }
+        _ => false,
+    };
+    is_same_memory && leak.processes.iter().any(|process| finding.processes.contains(process))
+}
+
+/// `known` are the other findings. One of those may explain the same bytes better.
 pub fn leaks(
     sources: &Sources,
     mut all: Vec<Leak>,
@@ -130,19 +142,6 @@ pub fn leaks(
         };
         leak.account.is_on_gpu() || leak.account.is_framework() || !of_tensors.iter().any(is_same)
     });
-    let is_explained = |leak: &Leak| {
-        known.iter().any(|it| {
-            matches!(
-                it.problem,
-                Problem::KeptGraph { .. }
-                    | Problem::Garbage { .. }
-                    | Problem::EarlierFailure { .. }
-                    | Problem::ThreadStacks { .. }
-            ) && leak.processes.iter().all(|process| it.processes.contains(process))
-                && (it.account.is_on_device_of(&leak.account) || !leak.account.is_on_gpu())
-                && it.bytes >= Some(leak.row.bytes / 2)
-        })
-    };
     let is_alarming = |leak: &&Leak| {
         let peak_bytes = leak
             .processes
@@ -159,16 +158,25 @@ pub fn leaks(
             && is_actionable
             && leak.row.label.allocator.is_none()
             && (leak.gains_blocks || has_failed || leak.row.bytes >= LARGE_BYTES)
-            && !is_explained(leak)
+            && !known.iter().any(|finding| explains(finding, leak))
     };
     let finding = |leak: &Leak| {
         let (process, mut row) = (leak.row.process, leak.row.clone());
         row.add_source_text(sources.run, namer);
-        let problem = Problem::Leak {
-            bytes_per_second: leak.bytes_per_second,
-            bytes_per_step: leak.bytes_per_step,
-            outlook: outlook(sources, leak, &all),
-            holder: holder(sources, namer, (process, leak.local), &[&row.label]),
+        let held_by = holder(sources, namer, (process, leak.local), &[&row.label]);
+        let (holder, is_of_activations) =
+            (held_by.map(|it| it.path.clone()), leak.activation_bytes > row.bytes / 2);
+        let Leak { bytes_per_second, bytes_per_step, .. } = *leak;
+        // Only a census tells a branch of a graph from a saved tensor that the program keeps itself.
+        let problem = match held_by.is_some_and(Holder::is_through_graph) {
+            true => Problem::KeptGraph { is_evaluation: false, holder },
+            false => Problem::Leak {
+                bytes_per_second,
+                bytes_per_step,
+                outlook: outlook(sources, leak, &all),
+                is_of_activations,
+                holder,
+            },
         };
         let finding = Finding::new(problem, leak.account.clone(), process, row.bytes, None);
         Finding { processes: leak.processes.clone(), line: Some(row), ..finding }

@@ -64,7 +64,7 @@ pub fn allocator_slack(sources: &Sources, process: usize, namer: &mut Namer) -> 
         .then_some(())?;
     let worst @ (reading, asked) = wasteful.iter().max_by_key(|it| slack_bytes(it))?;
     let bytes = slack_bytes(worst);
-    let line = pinning_line(sources, process, namer, &so_far.evidence.heap_pins)
+    let line = pinning_line(sources, process, namer, &so_far.evidence.heap_pins.most)
         .filter(|it| it.1 >= bytes / 3);
     let problem = Problem::AllocatorSlack {
         heap_bytes: asked.heap_bytes,

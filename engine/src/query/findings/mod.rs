@@ -8,7 +8,7 @@ mod host;
 mod tensors;
 mod threads;
 
-pub use data::{Finding, Outlook, Problem};
+pub use data::{Finding, Outlook, Problem, ThreadFate};
 
 use super::sources::Sources;
 use crate::names::Namer;

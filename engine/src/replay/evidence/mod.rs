@@ -8,9 +8,9 @@ mod pins;
 mod thread_stacks;
 
 pub use attempts::{EarlierAttempt, FileLine};
-pub use censuses::Census;
+pub use censuses::{Census, Holder};
 pub use pins::Pin;
-pub(super) use pins::{of_heap as heap_pins, of_segments as segment_pins};
+pub(super) use pins::of_segments as segment_pins;
 
 use memhook_format::record::Place;
 use serde::{Deserialize, Serialize};
@@ -52,8 +52,7 @@ pub struct Evidence {
     pub pinned: pinned::PinnedTensors,
     pub thread_stacks: thread_stacks::ThreadStacks,
     pub savings: Savings,
-    /// At the process's end: the blocks that keep malloc from giving back what is free below them.
-    pub heap_pins: Vec<Pin>,
+    pub heap_pins: pins::HeapPins,
 }
 
 impl Evidence {
@@ -71,6 +70,6 @@ impl Evidence {
         let Self { censuses, contexts, pinned, thread_stacks, heap_pins, .. } = self;
         (censuses.origins_mut().chain(pinned.origins_mut()).chain(thread_stacks.origins_mut()))
             .chain(contexts.iter_mut().map(|context| &mut context.origin))
-            .chain(heap_pins.iter_mut().map(|pin| &mut pin.origin))
+            .chain(heap_pins.most.iter_mut().map(|pin| &mut pin.origin))
     }
 }

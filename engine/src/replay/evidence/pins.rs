@@ -9,6 +9,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 const MAX_PINS: usize = 32;
+const MIN_HIGH_BYTES: u64 = 4 << 20;
+const MIN_LOW_NS: u64 = 100_000_000;
 /// Sorting more would slow down every summary of a large Python program.
 const MAX_HEAP_BLOCKS: usize = 50_000;
 /// glibc's arenas for threads are made of pieces of this size, aligned to it.
@@ -53,20 +55,65 @@ pub fn of_segments(tensors: &Tensors, cuda: &Cuda, account: LocalAccount) -> Vec
     }))
 }
 
+/// The blocks that keep malloc from giving back what is free below them. They are looked for when the
+/// heap has stayed far below its high for a while, as they may be gone by the process's end.
+#[derive(Default, Serialize, Deserialize)]
+pub struct HeapPins {
+    /// From when they pinned most.
+    pub most: Vec<Pin>,
+    high_bytes: u64,
+    low_since_ns: Option<u64>,
+    next_look_ns: u64,
+}
+
+impl HeapPins {
+    /// The heap has had `total_bytes` all through this span of the process's life.
+    pub(in crate::replay) fn pass_time(
+        &mut self,
+        heap: &Heap,
+        total_bytes: u64,
+        [from_ns, to_ns]: [u64; 2],
+    ) {
+        self.high_bytes = self.high_bytes.max(total_bytes);
+        if total_bytes > self.high_bytes / 2 || self.high_bytes < MIN_HIGH_BYTES {
+            self.low_since_ns = None;
+        } else if to_ns
+            >= self.next_look_ns.max(*self.low_since_ns.get_or_insert(from_ns) + MIN_LOW_NS)
+        {
+            self.look(heap);
+            self.next_look_ns = to_ns + to_ns / 4;
+        }
+    }
+
+    pub(in crate::replay) fn end(&mut self, heap: &Heap) {
+        if self.high_bytes > 0 {
+            self.look(heap);
+        }
+    }
+
+    fn look(&mut self, heap: &Heap) {
+        let pinned_bytes =
+            |pins: &Vec<Pin>| pins.iter().map(|pin| pin.free_bytes).fold(0, u64::saturating_add);
+        self.most =
+            std::cmp::max_by_key(std::mem::take(&mut self.most), of_heap(heap), pinned_bytes);
+    }
+}
+
 /// malloc shrinks an arena only from its top, so each block pins the gap below it.
-pub fn of_heap(heap: &Heap) -> Vec<Pin> {
-    let small = heap.by_address().filter(|(_, it)| it.bytes < MALLOC_MAPS_FROM_BYTES);
-    let mut blocks: Vec<_> = small.take(MAX_HEAP_BLOCKS).collect();
+fn of_heap(heap: &Heap) -> Vec<Pin> {
+    let mut blocks: Vec<_> = heap.by_address().take(MAX_HEAP_BLOCKS).collect();
     if blocks.len() == MAX_HEAP_BLOCKS {
         return Vec::new();
     }
     blocks.sort_unstable_by_key(|block| block.0);
-    by_origin(blocks.windows(2).map(|pair| {
-        let [(below_address, below), (address, block)] = [pair[0], pair[1]];
-        let gap_bytes = match (address - below_address).saturating_sub(below.bytes) {
-            MAX_GAP_BYTES.. => 0,
-            gap_bytes => gap_bytes.min(address % ARENA_PIECE_BYTES),
-        };
-        (block.origin, block.bytes, gap_bytes)
-    }))
+    by_origin(blocks.windows(2).filter(|pair| pair[1].1.bytes < MALLOC_MAPS_FROM_BYTES).map(
+        |pair| {
+            let [(below_address, below), (address, block)] = [pair[0], pair[1]];
+            let gap_bytes = match (address - below_address).saturating_sub(below.bytes) {
+                MAX_GAP_BYTES.. => 0,
+                gap_bytes => gap_bytes.min(address % ARENA_PIECE_BYTES),
+            };
+            (block.origin, block.bytes, gap_bytes)
+        },
+    ))
 }
