@@ -8,7 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from harness import CACHE, TESTS, Recorded, build_once, call, compile_program, preloaded
+from harness import CACHE, MEMHOOK, TESTS, Recorded, build_once, call, compile_program, preloaded
 
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
@@ -74,5 +74,20 @@ def record(tmp_path):
         log = Path(tmp_path, f"log{count}")
         variables = preloaded(log) | (env or {})
         return Recorded(log, call(command, env=variables, status=status, cwd=tmp_path, **options))
+
+    return run
+
+
+@pytest.fixture
+def sampled(tmp_path):
+    """As `record`, under `memhook run`, which takes samples."""
+    count = 0
+
+    def run(*command, env=None, status=0, flags=()):
+        nonlocal count
+        count += 1
+        log = Path(tmp_path, f"sampled{count}")
+        whole = [MEMHOOK, "run", "-q", "-o", log, *flags, "--", *command]
+        return Recorded(log, call(whole, env=env, status=status, cwd=tmp_path))
 
     return run

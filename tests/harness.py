@@ -97,6 +97,12 @@ class Recorded:
     def account(self, device, layer):
         return account(self.summary(), device, layer)
 
+    def findings(self, *filters):
+        return self.summary(*filters)["findings"]
+
+    def leaks(self, *filters):
+        return memhook_json("leaks", self.log, *filters)["rows"]
+
     def top(self, key, *filters):
         """All rows, which are checked to add up."""
         top = memhook_json("top", self.log, "--by", key, "--limit", 0, *filters)

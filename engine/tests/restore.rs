@@ -15,7 +15,7 @@ use proptest::test_runner::RngSeed;
 
 const ALL_ROWS: Option<RowOptions> = Some(RowOptions { limit: 0, has_source_text: false });
 const EVERYTHING: SummaryOptions =
-    SummaryOptions { lines: ALL_ROWS, leaks: ALL_ROWS, leak_key: Key::Line, has_tensors: true };
+    SummaryOptions { lines: ALL_ROWS, leaks: ALL_ROWS, ..SummaryOptions::WHOLE };
 const STEP_COUNT: u64 = 30_000;
 
 /// Every run that a release has left: folders of logs and samples, and packs.
@@ -127,7 +127,7 @@ fn compacted_tables_still_name_the_peak_and_the_leak() {
     assert_eq!(labelled.roles, [(Role::Weights, labelled.total_bytes)]);
     assert_eq!((&labelled.modules[0].name[..], labelled.step_count), ("Model", STEP_COUNT));
     let leaks: Vec<_> =
-        summary.leaks.iter().map(|it| (&it.row.label.name[..], it.row.bytes)).collect();
+        summary.leaks.rows.iter().map(|it| (&it.row.label.name[..], it.row.bytes)).collect();
     assert_eq!(leaks, [("/app/serve.py:7", 100 * STEP_COUNT)]);
 }
 

@@ -27,6 +27,7 @@ fn busy_sample(number: u64) -> Sample {
             file_bytes,
             shared_bytes,
             cgroup_limit_bytes: Some(1 << 40),
+            ..ProcessSample::default()
         }
     };
     let gpu = |pid| {

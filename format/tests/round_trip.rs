@@ -4,7 +4,7 @@ use memhook_format::chunk::{ChunkId, Decoder, Encoder, HeapRecords, Malformed};
 use memhook_format::frame::{FrameHeader, FrameKind};
 use memhook_format::header::{Field, Header};
 use memhook_format::journal::{self, Slot};
-use memhook_format::note::{GpuSample, PowerRails, ProcessSample, Sample};
+use memhook_format::note::{GpuSample, PageSample, PowerRails, ProcessSample, Sample};
 use memhook_format::record::Record;
 use memhook_format::samples::{SampleDecoder, SampleEncoder};
 use proptest::collection::vec;
@@ -130,18 +130,40 @@ fn sample() -> impl Strategy<Value = Sample> {
         .prop_map(|(uuid, is_mig_instance, [used_bytes, free_bytes, power_mw], processes)| {
             GpuSample { uuid, is_mig_instance, used_bytes, free_bytes, power_mw, processes }
         });
-    let process = (any::<u32>(), [(); 5].map(|()| figure())).prop_map(
-        |(pid, [rss_bytes, anonymous_bytes, file_bytes, shared_bytes, cgroup_limit_bytes])| {
-            ProcessSample {
-                pid,
-                rss_bytes,
-                anonymous_bytes,
-                file_bytes,
-                shared_bytes,
-                cgroup_limit_bytes,
+    let pages = (number(), [(); 4].map(|()| figure())).prop_map(
+        |(
+            pss_bytes,
+            [file_share_bytes, shared_memory_share_bytes, private_dirty_bytes, stack_bytes],
+        )| {
+            PageSample {
+                pss_bytes,
+                file_share_bytes,
+                shared_memory_share_bytes,
+                private_dirty_bytes,
+                stack_bytes,
             }
         },
     );
+    let process = (any::<u32>(), [(); 5].map(|()| figure()), figure(), proptest::option::of(pages))
+        .prop_map(
+            |(
+                pid,
+                [rss_bytes, anonymous_bytes, file_bytes, shared_bytes, cgroup_limit_bytes],
+                malloc_arena_bytes,
+                pages,
+            )| {
+                ProcessSample {
+                    pid,
+                    rss_bytes,
+                    anonymous_bytes,
+                    file_bytes,
+                    shared_bytes,
+                    cgroup_limit_bytes,
+                    malloc_arena_bytes,
+                    pages,
+                }
+            },
+        );
     let rails =
         [(); 4].map(|()| figure()).prop_map(|[gpu_mw, cpu_mw, cpu_and_gpu_mw, total_mw]| {
             PowerRails { gpu_mw, cpu_mw, cpu_and_gpu_mw, total_mw }

@@ -66,7 +66,7 @@ def weights():
     model(2048, 40)
 
 
-def expandable_segments():
+def scattered_blocks():
     blocks = [hold(4) for _ in range(120)]
     kept = blocks[::4]
     del blocks

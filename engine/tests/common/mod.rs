@@ -37,12 +37,7 @@ pub fn replayed(run: &Run) -> Reading {
     const KEYS: [Key; 6] =
         [Key::Stack, Key::Shape, Key::Range, Key::Line, Key::Module { depth: 0 }, Key::Thread];
     let rows = RowOptions { limit: 1, has_source_text: false };
-    let options = SummaryOptions {
-        lines: Some(rows),
-        leaks: Some(rows),
-        has_tensors: true,
-        ..Default::default()
-    };
+    let options = SummaryOptions { lines: Some(rows), leaks: Some(rows), ..SummaryOptions::WHOLE };
     let summary = query::summary(&Selection::everything(run), options).unwrap();
     _ = query::steps(&Selection::everything(run));
     let used = summary.accounts.iter().filter(|it| it.id.is_some());

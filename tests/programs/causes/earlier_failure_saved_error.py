@@ -22,7 +22,7 @@ try:
     for rows in (96 << 10, 48 << 10, 24 << 10):
         held = torch.cuda.memory_allocated() - base
         try:
-            step(rows)
+            step(rows)  # retries
             break
         except torch.OutOfMemoryError as error:
             errors.append(str(error) if sys.argv[1] == "healthy" else error)  # guilty

@@ -1,4 +1,4 @@
-# A small, lasting tensor is cut from a large block that was freed, and the next large request fails.
+# A small, lasting tensor is cut from a large, freed block, and the next large request fails.
 import json
 import sys
 

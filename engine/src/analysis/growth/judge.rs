@@ -107,12 +107,12 @@ impl Climb {
         // A request that is large beside the whole climb is a cause by itself.
         let is_failure = ending.failed_bytes.is_some_and(|bytes| bytes <= gained_bytes / 2);
         let least_count = if is_failure { MIN_READINGS } else { 2 * MIN_READINGS };
+        let is_before_passes = after.backward_passes > 0 || after.passes > 1;
         // The last few readings may cover most of the work, if the line has all but stopped.
         let has_stalled = self.last.clock.since(self.end.clock).allocated_bytes
             > during.allocated_bytes / 3
             && self.last.live.minus(self.end.live).bytes < gained_bytes / 12;
-        (self.reading_count >= least_count && after.backward_passes == 0 && !has_stalled)
-            .then_some(())?;
+        (self.reading_count >= least_count && !is_before_passes && !has_stalled).then_some(())?;
 
         let (is_unhurried, is_slow) =
             (self.is_slower_than(&UNHURRIED, ending), self.is_slower_than(&SLOW, ending));

@@ -155,7 +155,6 @@ fn verdict_json(summary: &Summary) -> [Option<Value>; 2] {
             let killed = json!({
                 "process": killed.process,
                 "rss_peak_bytes": killed.rss_peak_bytes,
-                "pss_peak_bytes": killed.pss_peak_bytes,
                 "cgroup_limit_bytes": killed.cgroup_limit_bytes,
             });
             [None, Some(killed)]
