@@ -1,10 +1,13 @@
 //! `libmemhook.so`: hooks turn a program's calls into records, and the recorder writes them to a log.
 //!
-//! Dependencies run one way: `hooks` -> `roles` -> `stacks` -> `recorder` -> `config` -> `raw`. Nothing
-//! here may call the C library's allocator, take a lock that a hook can wait for, change `errno` or panic.
+//! Dependencies run one way: `hooks` -> `roles`, `holders` -> `stacks` -> `recorder` -> `config` ->
+//! `raw`. Nothing here may call the C library's allocator, take a lock that a hook can wait for, change
+//! `errno` or panic.
 
 #[forbid(unsafe_code)]
 mod config;
+#[forbid(unsafe_code)]
+mod holders;
 mod hooks;
 mod raw;
 #[forbid(unsafe_code)]
@@ -24,9 +27,7 @@ static ALLOCATOR: raw::heap::PrivateHeap = raw::heap::PrivateHeap;
 fn start() {
     hooks::resolve();
     let Some(config) = config::get() else { return };
-    if !config.records_roles {
-        hooks::withdraw_role_hooks();
-    }
+    hooks::withdraw_unused_hooks(config);
     let is_recording = recorder::current::get().is_some();
     config.export_to_children(is_recording);
     hooks::process::watch_forks();

@@ -19,6 +19,7 @@ const NVTX_INJECTION: &str = "NVTX_INJECTION64_PATH";
 pub struct Config {
     pub records_host: bool,
     pub records_roles: bool,
+    pub records_holders: bool,
     pub stacks: StackMode,
     pub max_log_bytes: u64,
     pub is_buffered: bool,
@@ -63,6 +64,12 @@ impl Config {
         Some(Self {
             records_host: variables.read(settings::HOST, "0 or 1", settings::parse_switch, true),
             records_roles: variables.read(settings::ROLES, "0 or 1", settings::parse_switch, true),
+            records_holders: variables.read(
+                settings::HOLDERS,
+                "0 or 1",
+                settings::parse_switch,
+                false,
+            ),
             stacks: variables.read(
                 settings::STACKS,
                 "all, large or none",

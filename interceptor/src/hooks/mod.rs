@@ -19,7 +19,7 @@ mod sanitizers;
 mod threads;
 mod unloading;
 
-pub use frameworks::withdraw_role_hooks;
+pub use frameworks::withdraw_unused_hooks;
 
 /// Finds the real functions now. Finding one takes the loader's lock, which a later hook, called
 /// with some lock of the program's held, had better not wait for.

@@ -1,10 +1,12 @@
 //! The thin unsafe layer: the processor, the kernel, the loader and memory that is not ours, behind
 //! safe interfaces. Outside it only the hooks have unsafe code, to call the real functions.
 
+pub mod address_set;
 pub mod any_box;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 pub mod arch;
+pub mod autograd;
 pub mod call;
 pub mod clock;
 pub mod compressor;
@@ -21,6 +23,7 @@ pub mod loader;
 pub mod memory;
 pub mod per_thread;
 pub mod private_stack;
+pub mod probe;
 pub mod process;
 pub mod registry;
 pub mod running;

@@ -6,11 +6,14 @@
 pub mod pinned;
 mod tensorflow;
 mod torch;
+mod torch_holders;
 mod torch_roles;
 
 use super::routes::Routes;
-use crate::raw::elf;
+use crate::config::Config;
+use crate::raw::{cpython, elf};
 use crate::recorder::current;
+use crate::stacks;
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -27,7 +30,7 @@ static FRAMEWORKS: [&Framework; 2] = [&torch::FRAMEWORK, &tensorflow::FRAMEWORK]
 
 pub fn is_hooked(symbol: &CStr) -> bool {
     let of_layers = FRAMEWORKS.iter().flat_map(|framework| framework.hooks);
-    of_layers.chain(role_hooks()).any(|hook| hook.symbol == symbol)
+    of_layers.chain(role_hooks()).chain(torch_holders::HOOKS).any(|hook| hook.symbol == symbol)
 }
 
 fn role_hooks() -> impl Iterator<Item = &'static &'static Routes> {
@@ -35,21 +38,39 @@ fn role_hooks() -> impl Iterator<Item = &'static &'static Routes> {
 }
 
 /// PyTorch is then bound to its own functions, as if we had no such hooks.
-pub fn withdraw_role_hooks() {
-    let names: Vec<_> = role_hooks().map(|hook| hook.symbol).collect();
+pub fn withdraw_unused_hooks(config: &Config) {
+    let of_roles = role_hooks().filter(|_| !config.records_roles);
+    let of_holders = torch_holders::HOOKS.iter().filter(|_| !config.records_holders);
+    let names: Vec<_> = of_roles.chain(of_holders).map(|hook| hook.symbol).collect();
     elf::find_map(|module| module.is_own().then(|| module.retract(&names)));
+}
+
+/// Whether a loaded library has the function that this hook is for.
+fn is_defined(hook: &&Routes) -> bool {
+    elf::find_map(|module| module.symbol(hook.symbol).filter(|_| !module.is_own())).is_some()
 }
 
 /// Writes a notice for a framework that is loaded, but lacks what we hook.
 pub fn check_versions() {
-    static HAS_CHECKED_ROLES: AtomicBool = AtomicBool::new(false);
+    static HAS_CHECKED_SIGNALS: AtomicBool = AtomicBool::new(false);
     let is_binding = |module: elf::Module| module.file_name() == b"libtorch_python.so";
-    if !HAS_CHECKED_ROLES.load(Relaxed)
-        && let Some(recorder) = current::get().filter(|it| it.config.records_roles)
+    if !HAS_CHECKED_SIGNALS.load(Relaxed)
+        && let Some(recorder) = current::get()
+        && (recorder.config.records_roles || recorder.config.records_holders)
         && elf::find_map(|module| is_binding(module).then_some(())).is_some()
-        && !HAS_CHECKED_ROLES.swap(true, Relaxed)
+        && !HAS_CHECKED_SIGNALS.swap(true, Relaxed)
     {
-        torch_roles::check_signals(recorder);
+        // Otherwise only a stack would lead to the interpreter, and there may be none.
+        elf::find_map(|module| {
+            stacks::look_for_interpreter(recorder, &module);
+            cpython::current()
+        });
+        if recorder.config.records_roles {
+            torch_roles::check_signals(recorder);
+        }
+        if recorder.config.records_holders {
+            torch_holders::start(recorder);
+        }
     }
     for framework in FRAMEWORKS.iter().filter(|framework| !framework.is_checked.load(Relaxed)) {
         let is_known = elf::find_map(|module| {

@@ -1,6 +1,7 @@
 //! PyTorch. Its caching allocator reports each CUDA block under its own lock, so in causal order.
 
 use super::{Framework, framework_hooks};
+use crate::holders;
 use crate::hooks::failures::{self, Failure};
 use crate::raw::call::Call;
 use crate::recorder::lane::Timing;
@@ -41,6 +42,9 @@ fn report_usage(call: Call, real: impl FnOnce() -> usize) -> usize {
             1.. => allocations::before_allocation(&mut lane, place, address, change),
             _ => allocations::before_free(&mut lane, address),
         }
+        if lane.recorder.config.records_holders {
+            holders::note_gpu_change(lane.recorder, change as i64);
+        }
         let place = place.code();
         if change as i64 > 0 {
             let stack = stacks::capture(&mut lane);
@@ -61,14 +65,26 @@ fn report_usage(call: Call, real: impl FnOnce() -> usize) -> usize {
 fn report_out_of_memory(call: Call, real: impl FnOnce() -> usize) -> usize {
     if let Some(place) = gpu_place(call.argument(3)) {
         allocations::expect(None);
+        holders::note_failure();
         let totals = Some([1, 2].map(|index| call.argument(index) as u64));
         Failure { totals, ..Failure::new(Layer::Torch, place, call.argument(0), "torch") }.record();
     }
     real()
 }
 
+/// Only an exception drops it, and that is how `alloc_cpu` fails.
+struct FailureOnUnwind;
+
+impl Drop for FailureOnUnwind {
+    fn drop(&mut self) {
+        holders::note_failure();
+    }
+}
+
 fn allocate_on_cpu(call: Call, real: impl FnOnce() -> usize) -> usize {
+    let failure = FailureOnUnwind;
     let address = real();
+    std::mem::forget(failure);
     if address != 0
         && let Some(mut lane) = recorder::enter(Scope::Other)
     {
@@ -84,6 +100,9 @@ fn allocate_on_cpu(call: Call, real: impl FnOnce() -> usize) -> usize {
             Timing::Exact,
             &Record::TensorAlloc { layer: LAYER, place, address: address as u64, bytes, stack },
         );
+        if lane.recorder.config.records_holders {
+            holders::note_cpu_block(lane.recorder, address as u64, bytes);
+        }
     }
     address
 }
@@ -94,6 +113,9 @@ fn free_on_cpu(call: Call, real: impl FnOnce() -> usize) -> usize {
         && let Some(mut lane) = recorder::enter(Scope::Other)
     {
         allocations::before_free(&mut lane, address);
+        if lane.recorder.config.records_holders {
+            holders::note_cpu_block(lane.recorder, address, 0);
+        }
         lane.write(
             Timing::Exact,
             &Record::TensorFree { layer: LAYER, place: Place::Host.code(), address },

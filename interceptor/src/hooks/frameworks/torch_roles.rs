@@ -2,17 +2,17 @@
 //!
 //! A release that lacks one of these loses only what that one tells.
 
-use super::framework_hooks;
+use super::{framework_hooks, is_defined};
+use crate::holders;
 use crate::hooks::routes::Routes;
 use crate::raw::arch::RESULT_ARGUMENTS;
 use crate::raw::call::Call;
-use crate::raw::cpython::{self, Gil};
+use crate::raw::cpython::Gil;
+use crate::raw::memory;
 use crate::raw::thread::{self, Raised};
 use crate::raw::torch::{NodeId, Tensor};
-use crate::raw::{elf, memory};
 use crate::recorder::Recorder;
 use crate::roles::{Request, allocations, autograd, forward, optimizers, setup};
-use crate::stacks;
 use std::ffi::{CStr, c_char};
 
 /// The lowest bits of a `DispatchKeySet`.
@@ -123,14 +123,6 @@ pub(super) static SIGNALS: [Signal; 16] = [
 
 /// For when PyTorch has been loaded into Python: says what this release does not let us see.
 pub(super) fn check_signals(recorder: &Recorder) {
-    // Otherwise only a stack would lead to the interpreter, and there may be none.
-    elf::find_map(|module| {
-        stacks::look_for_interpreter(recorder, &module);
-        cpython::current()
-    });
-    let is_defined = |hook: &&Routes| {
-        elf::find_map(|module| module.symbol(hook.symbol).filter(|_| !module.is_own())).is_some()
-    };
     let lacking = SIGNALS.iter().filter(|signal| !signal.hooks.iter().any(is_defined));
     let mut missing: Vec<_> = lacking.map(|signal| signal.tells).collect();
     missing.dedup();
@@ -172,6 +164,12 @@ fn wrap_for_python(call: Call) {
         && let (Some(gil), tensor) = unsafe { (Gil::if_held(), Tensor::behind(call.argument(0))) }
     {
         setup::take_result(&gil, tensor);
+    }
+    if holders::is_due()
+        // SAFETY: see above.
+        && let Some(gil) = unsafe { Gil::if_held() }
+    {
+        holders::after_operator(&gil);
     }
 }
 

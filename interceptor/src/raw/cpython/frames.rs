@@ -1,7 +1,7 @@
 //! Reads the calling thread's frames. They stand still while the thread is in a C call, so this needs
 //! neither the GIL nor a tracing hook.
 
-use super::layout::{self, FrameKind, Layout};
+use super::layout::{self, FrameKind, Layout, REFERENCE_TAGS};
 use super::{Gil, Interpreter, Object, deaths_at};
 use crate::raw::call::invoke;
 use crate::raw::memory::{self, read};
@@ -10,8 +10,6 @@ use std::marker::PhantomData;
 use std::sync::atomic::Ordering::Relaxed;
 
 const FLAGS_SHIFT: u32 = 48;
-/// From 3.14 a frame's references have tag bits.
-const REFERENCE_TAGS: usize = 3;
 
 /// A frame as it stood once, cheap to read and to compare. Nothing is read through it.
 #[derive(Clone, Copy)]
@@ -93,18 +91,29 @@ impl Interpreter {
 
     #[inline(always)]
     fn newest_frame(&self) -> usize {
-        let (first_offset, second_offset) = self.layout.current_frame;
-        // SAFETY: the layout is this version's. Only finalisation frees another thread's state.
+        // SAFETY: only finalisation frees another thread's state.
         unsafe {
             let state = invoke(self.this_thread_state, []);
             if state == 0 || invoke(self.is_finalizing, []) as i32 != 0 {
                 return 0;
             }
+            self.frames_of(state).address
+        }
+    }
+
+    /// # Safety
+    /// `state` must be a thread's state, and its frames stand still while the result lives.
+    #[inline(always)]
+    pub(super) unsafe fn frames_of(&self, state: usize) -> Frames<'_> {
+        let (first_offset, second_offset) = self.layout.current_frame;
+        // SAFETY: the caller's promise, in this version's layout.
+        let address = unsafe {
             match (read(state + first_offset), second_offset) {
                 (holder @ 1.., Some(offset)) => read(holder + offset),
                 (frame, _) => frame,
             }
-        }
+        };
+        Frames { interpreter: self, address, on_this_thread: PhantomData }
     }
 
     /// Whether C entered the interpreter at this frame.

@@ -16,9 +16,9 @@ pub(super) struct Functions {
     running_thread_state: usize,
     modules: usize,
     new_weak_reference: usize,
-    release: usize,
-    clear_error: usize,
-    none: usize,
+    pub release: usize,
+    pub clear_error: usize,
+    pub none: usize,
     /// To turn it off and on, from 3.10.
     collector: Option<(usize, usize)>,
 }

@@ -5,15 +5,21 @@ pub const TYPE_NAME: usize = 24;
 pub const TYPE_BASIC_SIZE: usize = 32;
 pub const TYPE_DEALLOC: usize = 48;
 pub const TYPE_FLAGS: usize = 168;
+pub const TYPE_TRAVERSE: usize = 184;
+pub const TYPE_MEMBERS: usize = 240;
 pub const TYPE_BASE: usize = 256;
 pub const TYPE_DICT: usize = 264;
+pub const TYPE_DICT_OFFSET: usize = 288;
 pub const TYPE_MRO: usize = 344;
 pub const TYPE_SUBCLASSES: usize = 360;
+pub const HAS_INLINE_VALUES: u64 = 1 << 2;
+pub const HAS_MANAGED_DICT: u64 = 1 << 4;
 pub const IS_HEAP_TYPE: u64 = 1 << 9;
 pub const IS_LIST: u64 = 1 << 25;
 pub const IS_TUPLE: u64 = 1 << 26;
 pub const IS_STRING: u64 = 1 << 28;
 pub const IS_DICT: u64 = 1 << 29;
+pub const IS_EXCEPTION: u64 = 1 << 30;
 pub const IS_TYPE: u64 = 1 << 31;
 pub const SEQUENCE_LENGTH: usize = 16;
 pub const LIST_ITEMS: usize = 24;
@@ -24,7 +30,25 @@ pub const DESCRIPTOR_CLASS: usize = 16;
 pub const DESCRIPTOR_MEMBER: usize = 40;
 pub const MEMBER_KIND: usize = 8;
 pub const MEMBER_OFFSET: usize = 16;
+pub const MEMBER_BYTES: usize = 40;
 pub const OBJECT_MEMBER: i32 = 16;
+pub const OPTIONAL_OBJECT_MEMBER: i32 = 6;
+/// From 3.11 most instances keep their dict before their header.
+pub const MANAGED_DICT: isize = -24;
+pub const VALUES_ARE_VALID: usize = 3;
+/// Of a dict's keys. The entries follow the indices.
+pub const KEYS_LOG_INDICES_BYTES: usize = 9;
+pub const KEYS_COUNT: usize = 24;
+pub const KEYS_INDICES: usize = 32;
+/// Of `numpy.ndarray`.
+pub const ARRAY_BASE: usize = 48;
+/// From 3.11 a frame object only points to its frame.
+pub const FRAME_OF_OBJECT: usize = 24;
+/// From 3.14 a frame's references have tag bits.
+pub const REFERENCE_TAGS: usize = 3;
+/// The names of plain variables, of cells and of the closure; and from 3.11 of all together.
+pub const CODE_NAMES_BY_KIND: [usize; 3] = [72, 88, 80];
+pub const CODE_NAMES: usize = 96;
 pub const CODE_LOCATIONS: usize = 136;
 pub const BYTES_LENGTH: usize = 16;
 pub const BYTES_DATA: usize = 32;
@@ -45,6 +69,16 @@ pub enum FrameKind {
         first_traceable: usize,
         first_line: usize,
     },
+}
+
+/// Where an instance keeps the values of its attributes until it needs a dict.
+#[derive(Clone, Copy)]
+pub enum InlineValues {
+    /// Behind a pointer that comes before the dict's.
+    Pointer,
+    /// Behind the dict's pointer, which is then odd.
+    InPlaceOfDict,
+    AfterFields,
 }
 
 const ADDRESS_MASK: u64 = (1 << 48) - 1;
@@ -71,6 +105,14 @@ pub struct Layout {
     /// Where the characters of an ASCII string start, and those of any other.
     pub string_data: (usize, usize),
     pub tuple_items: usize,
+    pub inline_values: Option<InlineValues>,
+    /// In a class, the names that go with those values.
+    pub shared_keys: usize,
+    pub function_code: usize,
+    /// From 3.11 a generator has its frame inside it.
+    pub generator_frame: Option<usize>,
+    /// From the thread state to the first item; in an item, the exception and the next item.
+    pub handled_exceptions: (usize, usize, usize),
 }
 
 const V3_9: Layout = Layout {
@@ -87,11 +129,17 @@ const V3_9: Layout = Layout {
     code_basic_size: 176,
     string_data: (48, 72),
     tuple_items: 24,
+    inline_values: None,
+    shared_keys: 864,
+    function_code: 16,
+    generator_frame: None,
+    handled_exceptions: (144, 8, 24),
 };
 const V3_10: Layout = Layout {
     frame_position: (96, u32::MAX as u64),
     frame_locals: 352,
     frames: FrameKind::Objects { instruction_bytes: 2 },
+    function_code: 48,
     ..V3_9
 };
 const V3_11: Layout = Layout {
@@ -105,6 +153,10 @@ const V3_11: Layout = Layout {
     code_file: 112,
     code_name: 128,
     code_basic_size: 184,
+    inline_values: Some(InlineValues::Pointer),
+    shared_keys: 872,
+    generator_frame: Some(80),
+    handled_exceptions: (120, 0, 8),
     ..V3_10
 };
 const V3_12: Layout = Layout {
@@ -115,12 +167,18 @@ const V3_12: Layout = Layout {
     frames: FrameKind::Inline { first_traceable: 176, first_line: 68 },
     code_basic_size: 192,
     string_data: (40, 56),
+    inline_values: Some(InlineValues::InPlaceOfDict),
+    shared_keys: 880,
+    generator_frame: Some(72),
+    handled_exceptions: (104, 0, 8),
     ..V3_11
 };
 const V3_13: Layout = Layout {
     current_frame: (72, None),
     frames: FrameKind::Inline { first_traceable: 184, first_line: 68 },
     code_basic_size: 200,
+    inline_values: Some(InlineValues::AfterFields),
+    handled_exceptions: (120, 0, 8),
     ..V3_12
 };
 const V3_14: Layout = Layout {

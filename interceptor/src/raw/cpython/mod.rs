@@ -1,13 +1,20 @@
 //! The CPython in this process, if there is one.
 
+mod callbacks;
+mod fields;
 mod frames;
 mod gil;
+mod heap;
 mod layout;
 mod objects;
+mod scopes;
 
+pub use callbacks::{Callback, call_soon};
 pub use frames::{Frames, Line, LiveFrame, RawFrame};
 pub use gil::{Gil, GilCell, WeakReference};
+pub use heap::{Collector, Heap};
 pub use objects::{Class, Object};
+pub use scopes::{RunningCall, Scope};
 
 use super::call::invoke;
 use super::elf::Module;
@@ -28,6 +35,7 @@ pub struct Interpreter {
     is_finalizing: usize,
     address_to_line: usize,
     object_functions: Option<gil::Functions>,
+    census_functions: Option<callbacks::CensusFunctions>,
 }
 
 /// The module is a CPython, but of a version or a build whose layout is unknown.
@@ -122,6 +130,7 @@ impl Interpreter {
                 .or(module.symbol(c"_Py_IsFinalizing"))?,
             address_to_line: module.symbol(c"PyCode_Addr2Line")?,
             object_functions: gil::Functions::of(module),
+            census_functions: callbacks::CensusFunctions::of(module),
         })
     }
 

@@ -24,7 +24,7 @@ impl<'g> Object<'g> {
     /// # Safety
     /// The object must have a field there that is null or owns an object.
     #[inline(always)]
-    unsafe fn field(self, offset: usize) -> Option<Self> {
+    pub(super) unsafe fn field(self, offset: usize) -> Option<Self> {
         // SAFETY: the caller's promise.
         unsafe { Self::at(self.gil, read(self.address + offset)) }
     }

@@ -1,0 +1,120 @@
+//! The tensors' total, followed roughly, to tell when a census would see the most.
+//!
+//! A peak is known only afterwards. But most programs loop, so once the total has fallen from a high
+//! it is likely to return there, and that is the moment. Threads update these figures without a
+//! lock: a lost update only moves a census.
+
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+
+/// Lower highs are not worth a census of their own.
+const MIN_HIGH_BYTES: i64 = 1 << 20;
+/// A swing is measured in these parts.
+const PARTS: i64 = 8;
+const MAX_SLACK_PARTS: i64 = 4;
+
+pub static GPU: Level = Level::new();
+pub static CPU: Level = Level::new();
+
+pub struct Level {
+    total: AtomicI64,
+    high: AtomicI64,
+    /// The least since the total was last near its high.
+    low: AtomicI64,
+    /// The high at the last return to it.
+    returned_to: AtomicI64,
+    /// From here up the total counted as near its high, at that return.
+    threshold: AtomicI64,
+    /// The most that a census has seen.
+    counted: AtomicI64,
+    /// So many parts of its swing below the high are near it.
+    slack_parts: AtomicI64,
+}
+
+/// The total is back near its high, where no census has been yet.
+#[derive(Clone, Copy)]
+pub enum Return {
+    /// The loop may still be warming up.
+    First,
+    Repeated,
+}
+
+/// The GPUs' total, if the program has used one.
+pub fn leading() -> &'static Level {
+    if GPU.high.load(Relaxed) > 0 { &GPU } else { &CPU }
+}
+
+pub fn note_census() {
+    for level in [&GPU, &CPU] {
+        level.counted.fetch_max(level.total.load(Relaxed), Relaxed);
+    }
+}
+
+impl Level {
+    const fn new() -> Self {
+        Self {
+            total: AtomicI64::new(0),
+            high: AtomicI64::new(0),
+            low: AtomicI64::new(0),
+            returned_to: AtomicI64::new(0),
+            threshold: AtomicI64::new(0),
+            counted: AtomicI64::new(0),
+            slack_parts: AtomicI64::new(1),
+        }
+    }
+
+    pub fn change(&self, bytes: i64) -> Option<Return> {
+        let total = self.total.fetch_add(bytes, Relaxed) + bytes;
+        let (high, low) = (self.high.load(Relaxed), self.low.load(Relaxed));
+        if total < low || total > high {
+            self.low.store(total, Relaxed);
+            self.high.store(high.max(total), Relaxed);
+        }
+        let part = (high - low) / PARTS;
+        let threshold = high - part * self.slack_parts.load(Relaxed);
+        let has_swung = high >= MIN_HIGH_BYTES && high - low >= high / 16;
+        (bytes > 0 && has_swung && total >= threshold).then_some(())?;
+        self.low.store(total, Relaxed);
+        self.threshold.store(threshold, Relaxed);
+        let is_repeated = self.returned_to.swap(high, Relaxed) >= high - part;
+        (self.counted.load(Relaxed) < threshold - part).then_some(if is_repeated {
+            Return::Repeated
+        } else {
+            Return::First
+        })
+    }
+
+    /// For when Python answers a `Return`. A high inside an operator or a backward pass is over by
+    /// then, and the next request is made lower down.
+    pub fn confirm_high(&self) -> bool {
+        let is_high = self.total.load(Relaxed) >= self.threshold.load(Relaxed);
+        if !is_high && self.slack_parts.load(Relaxed) < MAX_SLACK_PARTS {
+            self.slack_parts.fetch_add(1, Relaxed);
+        }
+        is_high
+    }
+
+    pub fn is_in_top_quarter(&self) -> bool {
+        self.total.load(Relaxed) >= self.high.load(Relaxed) / 4 * 3
+    }
+
+    /// It is at a new high, half as much again as any census has seen.
+    pub fn has_outgrown_census(&self) -> bool {
+        let total = self.total.load(Relaxed);
+        total >= self.high.load(Relaxed).max(self.counted.load(Relaxed) / 2 * 3).max(MIN_HIGH_BYTES)
+    }
+}
+
+/// By how much the CPU's total changes, as a block is made or, with no `bytes`, freed. A free does
+/// not tell its size, so that is kept here. A block that loses its entry to another counts as freed.
+pub fn cpu_change(address: u64, bytes: u64) -> i64 {
+    /// Each holds a hash of the address over the size in KiB.
+    static BLOCKS: [AtomicU64; 1 << 16] = [const { AtomicU64::new(0) }; _];
+    let hash = address.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    let (entry, tag) = (&BLOCKS[(hash >> 48) as usize], hash << 16 >> 32);
+    let kib = (bytes >> 10).min(u32::MAX.into());
+    if kib == 0 && entry.load(Relaxed) >> 32 != tag {
+        return 0;
+    }
+    let before = entry.swap(tag << 32 | kib, Relaxed) as u32;
+    (kib as i64 - i64::from(before)) << 10
+}

@@ -1,0 +1,188 @@
+//! A breadth-first search that remembers how it first came to each vertex.
+//!
+//! Roots are added in turns, and each turn runs to its end. So a block goes to the earliest kind of
+//! root that reaches it, and within that to the shortest path.
+
+use super::graph::{Edge, Graph, Vertex, push};
+use crate::raw::address_set::AddressSet;
+use crate::raw::cpython::{Object, Scope};
+
+/// An index into `Search::visits`.
+pub type VisitId = u32;
+
+#[derive(Clone, Copy)]
+pub enum Origin {
+    /// An index into `Search::roots`.
+    Root(u32),
+    From(VisitId, Edge),
+}
+
+#[derive(Clone, Copy)]
+pub struct Visit {
+    pub vertex: Vertex,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy)]
+pub enum Root<'g> {
+    Module {
+        name: Object<'g>,
+    },
+    Local {
+        call: Scope<'g>,
+        name: Object<'g>,
+    },
+    Exception,
+    /// A Python object with a reference that we cannot see.
+    Outside,
+    /// A native object with such a reference. What it holds gets no holder.
+    Unnamed,
+    /// An object of a dead cycle, whose first references end at this visit.
+    Cycle(VisitId),
+}
+
+pub struct Search<'a, 'g> {
+    pub graph: &'a Graph<'g>,
+    pub visits: Vec<Visit>,
+    pub roots: Vec<Root<'g>>,
+    seen: AddressSet,
+    /// The visits before this one have had their references followed.
+    expanded_count: usize,
+    /// The references into autograd graphs, which wait until direct holders have had their turn.
+    graph_entries: Vec<(VisitId, Vertex)>,
+    /// How many of the graph's wanted objects are yet to be reached.
+    missing_count: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    /// From the program's own variables, which are worth a look into untracked objects.
+    Own,
+    Direct,
+    ThroughGraphs,
+}
+
+impl<'a, 'g> Search<'a, 'g> {
+    pub fn new(graph: &'a Graph<'g>) -> Self {
+        Self {
+            graph,
+            visits: Vec::new(),
+            roots: Vec::new(),
+            seen: AddressSet::default(),
+            expanded_count: 0,
+            graph_entries: Vec::new(),
+            missing_count: graph.wanted_count,
+        }
+    }
+
+    pub fn has_seen(&self, address: usize) -> bool {
+        self.seen.contains(address)
+    }
+
+    /// Whether each tensor that Python refers to has been reached.
+    pub fn has_found_all(&self) -> bool {
+        self.missing_count == 0
+    }
+
+    /// No path leads through `object`, unless it starts there.
+    pub fn fence_off(&mut self, object: Object) -> Option<()> {
+        self.seen.insert(object.id()).map(drop)
+    }
+
+    pub fn new_root(&mut self, root: Root<'g>) -> Option<Origin> {
+        push(&mut self.roots, root)?;
+        Some(Origin::Root(u32::try_from(self.roots.len() - 1).ok()?))
+    }
+
+    pub fn start_at(&mut self, vertex: Vertex, root: Root<'g>) -> Option<()> {
+        if self.has_seen(vertex.address()) {
+            return Some(());
+        }
+        let origin = self.new_root(root)?;
+        self.reach(vertex, origin)
+    }
+
+    /// Adds a visit whether or not the vertex has had one.
+    #[inline(always)]
+    pub fn add_visit(&mut self, vertex: Vertex, origin: Origin) -> Option<VisitId> {
+        let id = VisitId::try_from(self.visits.len()).ok()?;
+        push(&mut self.visits, Visit { vertex, origin }).map(|()| id)
+    }
+
+    /// The visits so far are only there to be named.
+    pub fn skip_waiting(&mut self) {
+        self.expanded_count = self.visits.len();
+    }
+
+    #[inline(always)]
+    fn reach(&mut self, vertex: Vertex, origin: Origin) -> Option<()> {
+        if self.seen.insert(vertex.address())? {
+            let id = self.add_visit(vertex, origin)?;
+            if self.graph.is_module(vertex) {
+                self.reach_module_tree(id)?;
+            }
+        }
+        Some(())
+    }
+
+    /// A model takes all its weights at once. Otherwise the deep ones would go to the optimizer,
+    /// whose path to them is shorter.
+    fn reach_module_tree(&mut self, top: VisitId) -> Option<()> {
+        let (graph, mut id) = (self.graph, top);
+        while let Some(visit) = self.visits.get(id as usize) {
+            let module = graph.object(visit.vertex).filter(|_| graph.is_module(visit.vertex));
+            let tables = [
+                ("_modules", Origin::From(id, Edge::Submodule)),
+                ("_parameters", Origin::From(top, Edge::Parameter)),
+                ("_buffers", Origin::From(top, Edge::Buffer)),
+            ];
+            for (name, origin) in tables {
+                let table = module.and_then(|module| module.own_attribute(name));
+                for (_, member) in table.into_iter().flat_map(Object::items) {
+                    if graph.heap.get(member.id()).is_some() && self.seen.insert(member.id())? {
+                        self.add_visit(Vertex::Python(member.id()), origin)?;
+                    }
+                }
+            }
+            id += 1;
+        }
+        Some(())
+    }
+
+    /// Follows all references from the roots that have been added.
+    pub fn run(&mut self, turn: Turn) -> Option<()> {
+        let graph = self.graph;
+        while let Some(&Visit { vertex, .. }) = self.visits.get(self.expanded_count) {
+            let id = self.expanded_count as VisitId;
+            self.expanded_count += 1;
+            graph.has_time(self.expanded_count)?;
+            // Once all are found, only what they hold is left to see.
+            let is_wanted = graph.is_wanted(vertex);
+            if turn != Turn::ThroughGraphs && self.has_found_all() && !graph.is_pytorchs(vertex) {
+                continue;
+            }
+            self.missing_count = self.missing_count.saturating_sub(is_wanted.into());
+            let mut has_room = true;
+            graph.references(vertex, turn == Turn::Own, |reference| {
+                let kept = match reference.edge {
+                    Edge::Graph if turn != Turn::ThroughGraphs => {
+                        push(&mut self.graph_entries, (id, reference.to))
+                    }
+                    edge => self.reach(reference.to, Origin::From(id, edge)),
+                };
+                has_room &= kept.is_some();
+            });
+            has_room.then_some(())?;
+        }
+        Some(())
+    }
+
+    /// Gives each autograd graph, whole, to the first tensor that was found to keep it.
+    pub fn run_through_graphs(&mut self) -> Option<()> {
+        for (id, entry) in std::mem::take(&mut self.graph_entries) {
+            self.reach(entry, Origin::From(id, Edge::Graph))?;
+            self.run(Turn::ThroughGraphs)?;
+        }
+        Some(())
+    }
+}
