@@ -2,10 +2,12 @@
 
 use super::graph::{Edge, Graph, Map, Vertex, push};
 use super::paths::{Holder, Paths};
+use super::schedule::Allowance;
 use super::search::{Origin, Root, Search, Turn};
-use super::unreached;
+use super::{freed, unreached};
 use crate::raw::address_set::AddressSet;
 use crate::raw::autograd::{Kind, Native};
+use crate::raw::clock;
 use crate::raw::cpython::{Collector, Gil, Object, RunningCall};
 use crate::raw::probe::Probe;
 use crate::recorder::lane::Timing;
@@ -14,38 +16,49 @@ use memhook_format::record::{CensusOccasion, Record, holder_flags};
 
 /// Paths are small blocks, for which a lack of memory is fatal. So this much must be free first.
 const ROOM_FOR_PATHS_BYTES: usize = 8 << 20;
+/// So many tensors are likely to be the operands of running expressions, which no variable names.
+const MAX_OPERANDS: usize = 4;
+/// Proving that means a search of all objects, which takes several times as long as the rest. A
+/// periodic census leaves it out unless it is allowed this many times what it has taken so far.
+const AMPLE_ALLOWANCE: u64 = 16;
+
+/// A name in `sys.modules`, and its module.
+type Module<'g> = (Object<'g>, Object<'g>);
 
 /// `None` if time or memory ran out. Nothing is written then.
 pub fn take(
     gil: &Gil,
     collector: Collector,
+    probe: Probe,
     occasion: CensusOccasion,
-    deadline_ns: u64,
+    Allowance { start_ns, deadline_ns }: Allowance,
 ) -> Option<()> {
     has_room()?;
-    let graph = Graph::read(collector, Probe::new(is_backward_elsewhere(gil)), deadline_ns)?;
+    let watch = freed::Watch::start();
+    let graph = Graph::read(collector, probe, deadline_ns)?;
     let mut search = Search::new(&graph);
-    search_named_roots(gil, &mut search)?;
-    if !search.has_found_all() {
-        unreached::search_rest(&mut search, collector)?;
+    let is_periodic = occasion == CensusOccasion::Periodic;
+    let modules = fence_off_modules(gil, &mut search)?;
+    let has_searched_own = search_own_roots(gil, &modules, &mut search).is_some();
+    let is_ample = (clock::monotonic_ns() - start_ns) * AMPLE_ALLOWANCE <= deadline_ns - start_ns;
+    let is_enough =
+        is_periodic && !is_ample && (1..=MAX_OPERANDS).contains(&search.missing_count());
+    if !has_searched_own || is_enough || search_other_roots(&modules, &mut search).is_none() {
+        // A periodic one that names little would only hide a better one.
+        (is_enough || graph.is_late() && !is_periodic).then_some(())?;
+        search.cut_short()?;
     }
     has_room()?;
-    write(&search, occasion)
+    write(&search, occasion, watch)
 }
 
 fn has_room() -> Option<()> {
-    std::hint::black_box(Vec::<u8>::new()).try_reserve(ROOM_FOR_PATHS_BYTES).ok()
+    let mut room = Vec::<u8>::new();
+    room.try_reserve(ROOM_FOR_PATHS_BYTES).ok().map(|()| drop(std::hint::black_box(room)))
 }
 
-/// A backward pass frees saved tensors without the GIL.
-fn is_backward_elsewhere(gil: &Gil) -> bool {
-    let mut calls = gil.threads().filter(|it| !it.is_current()).flat_map(|it| it.calls());
-    calls.any(|call| *call.scope().function_name() == *b"_engine_run_backward")
-}
-
-fn search_named_roots<'g>(gil: &'g Gil, search: &mut Search<'_, 'g>) -> Option<()> {
-    let heap = &search.graph.heap;
-    // Every function refers to its module's variables, but those read best under the module's name.
+/// Every function refers to its module's variables, but those read best under the module's name.
+fn fence_off_modules<'g>(gil: &'g Gil, search: &mut Search<'_, 'g>) -> Option<Vec<Module<'g>>> {
     let mut modules = Vec::new();
     search.fence_off(gil.modules()?)?;
     for (name, module) in gil.modules()?.items() {
@@ -56,14 +69,28 @@ fn search_named_roots<'g>(gil: &'g Gil, search: &mut Search<'_, 'g>) -> Option<(
             push(&mut modules, (name, module))?;
         }
     }
-    let start_at_module = |search: &mut Search<'_, 'g>, &(name, module): &(Object<'g>, Object)| {
-        let origin = search.new_root(Root::Module { name })?;
-        let id = search.add_visit(Vertex::Python(module.id()), origin)?;
-        let variables = Vertex::Python(module.existing_dict()?.id());
-        search.add_visit(variables, Origin::From(id, Edge::Plain)).map(drop)
-    };
-    let is_main = |name: Object| name.is_text("__main__");
-    modules.iter().filter(|it| is_main(it.0)).try_for_each(|it| start_at_module(search, it))?;
+    Some(modules)
+}
+
+fn start_at_module<'g>(search: &mut Search<'_, 'g>, (name, module): Module<'g>) -> Option<()> {
+    let origin = search.new_root(Root::Module { name })?;
+    let id = search.add_visit(Vertex::Python(module.id()), origin)?;
+    let variables = Vertex::Python(module.existing_dict()?.id());
+    search.add_visit(variables, Origin::From(id, Edge::Plain)).map(drop)
+}
+
+fn is_main(module: &Module) -> bool {
+    module.0.is_text("__main__")
+}
+
+/// The script's variables, those of running calls, and exceptions. They hold most tensors.
+fn search_own_roots<'g>(
+    gil: &'g Gil,
+    modules: &[Module<'g>],
+    search: &mut Search<'_, 'g>,
+) -> Option<()> {
+    let heap = &search.graph.heap;
+    modules.iter().copied().filter(is_main).try_for_each(|it| start_at_module(search, it))?;
     search.run(Turn::Own)?;
 
     let mut calls: Vec<RunningCall> = Vec::new();
@@ -72,25 +99,31 @@ fn search_named_roots<'g>(gil: &'g Gil, search: &mut Search<'_, 'g>) -> Option<(
     for call in calls.into_iter().rev() {
         for (name, value) in call.locals() {
             if heap.get(value.id()).is_some() || heap.admit_untracked(value).is_some() {
-                search.start_at(
-                    Vertex::Python(value.id()),
-                    Root::Local { call: call.scope(), name },
-                )?;
+                let root = Root::Local { call: call.scope(), name };
+                search.start_at(Vertex::Python(value.id()), root)?;
             }
         }
         search.run(Turn::Own)?;
     }
     for exception in gil.threads().flat_map(|thread| thread.exceptions()) {
-        search.start_at(Vertex::Python(exception.id()), Root::Exception)?;
+        search.start_at(Vertex::Python(exception.id()), Root::Named("exception"))?;
     }
-    search.run(Turn::Own)?;
-
-    modules.iter().filter(|it| !is_main(it.0)).try_for_each(|it| start_at_module(search, it))?;
-    search.run(Turn::Direct)?;
-    search.run_through_graphs()
+    let of_sys = gil.modules()?.item("sys").and_then(Object::existing_dict);
+    if let Some(uncaught) = of_sys.and_then(|variables| variables.item("last_value")) {
+        search.start_at(Vertex::Python(uncaught.id()), Root::Named("sys.last_value"))?;
+    }
+    search.run(Turn::Own)
 }
 
-fn write(search: &Search, occasion: CensusOccasion) -> Option<()> {
+fn search_other_roots<'g>(modules: &[Module<'g>], search: &mut Search<'_, 'g>) -> Option<()> {
+    let mut libraries = modules.iter().copied().filter(|it| !is_main(it));
+    libraries.try_for_each(|it| start_at_module(search, it))?;
+    search.run(Turn::Direct)?;
+    search.run_through_graphs()?;
+    if search.missing_count() == 0 { Some(()) } else { unreached::search_rest(search) }
+}
+
+fn write(search: &Search, occasion: CensusOccasion, watch: freed::Watch) -> Option<()> {
     let (mut paths, mut named) = (Paths::new(search), AddressSet::default());
     // Each holder has the rank of its first block, so that the best come first.
     let (mut ranks, mut held) = (Map::<Holder, usize>::default(), Vec::new());
@@ -110,7 +143,11 @@ fn write(search: &Search, occasion: CensusOccasion) -> Option<()> {
     held.sort_unstable_by_key(|&(rank, block, _)| (rank, block));
 
     let Some(mut lane) = recorder::enter(Scope::Other) else { return Some(()) };
-    lane.write(Timing::Exact, &Record::CensusBegin { occasion: occasion as u64 });
+    // Whatever is freed after this stamp comes after the whole census in the log.
+    let (stamp, mut freed) = (lane.now(Timing::Exact), AddressSet::default());
+    watch.finish()?.try_for_each(|block| freed.insert(block).map(drop))?;
+    held.retain(|it| !freed.contains(it.1));
+    lane.write_at(stamp, &Record::CensusBegin { occasion: occasion as u64 });
     for blocks in held.chunk_by(|one, next| one.0 == next.0) {
         let holder = blocks[0].2;
         lane.define(&Record::Holder { path: &paths.text(holder), flags: holder.flags });

@@ -5,11 +5,12 @@ use crate::raw::clock;
 use crate::raw::cpython::{Class, Collector, Heap, Object};
 use crate::raw::probe::Probe;
 use foldhash::fast::FixedState;
+use std::cell::Cell;
 
 pub type Map<K, V> = hashbrown::HashMap<K, V, FixedState>;
 
-/// The clock is read once for so many objects.
-const OBJECTS_PER_CHECK: usize = 1024;
+/// The clock is read once for so many objects and references.
+const STEPS_PER_CHECK: usize = 2048;
 
 #[derive(Clone, Copy)]
 pub enum Vertex {
@@ -64,6 +65,23 @@ impl Special {
     }
 }
 
+struct Deadline {
+    end_ns: Cell<u64>,
+    step_count: Cell<usize>,
+    has_passed: Cell<bool>,
+}
+
+impl Deadline {
+    #[inline(always)]
+    fn allows_step(&self) -> bool {
+        self.step_count.update(|count| count + 1);
+        if self.step_count.get().is_multiple_of(STEPS_PER_CHECK) {
+            self.has_passed.set(clock::monotonic_ns() >= self.end_ns.get());
+        }
+        !self.has_passed.get()
+    }
+}
+
 pub struct Graph<'g> {
     pub heap: Heap<'g>,
     pub natives: Natives,
@@ -71,20 +89,20 @@ pub struct Graph<'g> {
     wrappers: Map<usize, Wrapper>,
     modules: Map<usize, ()>,
     /// The Python objects of tensors, storages and nodes that more than PyTorch itself refers to.
-    pub wanted_count: usize,
-    deadline_ns: u64,
+    pub wanted: Vec<usize>,
+    deadline: Deadline,
 }
 
 impl<'g> Graph<'g> {
     /// `None`, here and in all of a census, means that time or memory has run out.
     pub fn read(collector: Collector<'g>, probe: Probe, deadline_ns: u64) -> Option<Self> {
         let natives = Natives::new(probe);
-        let (mut classes, mut wrappers, mut modules) =
-            (Map::default(), Map::default(), Map::default());
-        let (mut count, mut wanted_count) = (0, 0);
+        let (mut classes, mut wrappers, mut modules, mut wanted) =
+            (Map::default(), Map::default(), Map::default(), Vec::new());
+        let deadline =
+            Deadline { end_ns: deadline_ns.into(), step_count: 0.into(), has_passed: false.into() };
         let heap = collector.read_heap(|object| {
-            count += 1;
-            has_time(count, deadline_ns)?;
+            deadline.allows_step().then_some(())?;
             classes.try_reserve(1).ok()?;
             match *classes.entry(object.class().id()).or_insert_with(|| Special::of(object.class()))
             {
@@ -97,18 +115,23 @@ impl<'g> Graph<'g> {
                     let Some(wrapper) = natives.wrapper(object, class) else { return Some(()) };
                     wrappers.try_reserve(2).ok()?;
                     wrappers.extend([(wrapper.object, wrapper), (wrapper.native.address, wrapper)]);
-                    wanted_count += usize::from(is_wanted(object, &wrapper));
+                    if is_wanted(object, &wrapper) {
+                        push(&mut wanted, object.id())?;
+                    }
                 }
             }
             Some(())
         })?;
-        Some(Self { heap, natives, wrappers, modules, wanted_count, deadline_ns })
+        Some(Self { heap, natives, wrappers, modules, wanted, deadline })
     }
 
-    /// For the `count`th turn of a loop.
-    #[inline(always)]
-    pub fn has_time(&self, count: usize) -> Option<()> {
-        has_time(count, self.deadline_ns)
+    pub fn is_late(&self) -> bool {
+        self.deadline.has_passed.get()
+    }
+
+    pub fn lift_deadline(&self) {
+        self.deadline.end_ns.set(u64::MAX);
+        self.deadline.has_passed.set(false);
     }
 
     pub fn object(&self, vertex: Vertex) -> Option<Object<'g>> {
@@ -123,7 +146,7 @@ impl<'g> Graph<'g> {
         self.modules.contains_key(&vertex.address())
     }
 
-    /// Whether it is one of `wanted_count`.
+    /// Whether it is one of `wanted`.
     #[inline(always)]
     pub fn is_wanted(&self, vertex: Vertex) -> bool {
         let wrapper = self.wrappers.get(&vertex.address());
@@ -152,24 +175,53 @@ impl<'g> Graph<'g> {
     /// Shows what `from` refers to. With `is_thorough` that includes what the collector does not
     /// track, which means a look at every string and number.
     #[inline(always)]
-    pub fn references(&self, from: Vertex, is_thorough: bool, mut look: impl FnMut(Reference)) {
+    pub fn references(
+        &self,
+        from: Vertex,
+        is_thorough: bool,
+        mut look: impl FnMut(Reference),
+    ) -> Option<()> {
+        let wrapper = self.wrappers.get(&from.address()).copied();
         if let Vertex::Python(address) = from {
             self.heap.referents(address, |object| {
-                if self.heap.get(object.id()).is_some()
+                let to = object.id();
+                if self.heap.get(to).is_some()
                     || is_thorough && self.heap.admit_untracked(object).is_some()
                 {
-                    look(Reference {
-                        to: Vertex::Python(object.id()),
-                        edge: Edge::Plain,
-                        is_counted: true,
+                    // A tensor may tell the collector of the Python object of its node. That is the
+                    // node's reference, and is counted there.
+                    let is_node =
+                        wrapper.is_some() && self.wrappers.get(&to).is_some_and(Wrapper::is_node);
+                    let edge = if is_node { Edge::Graph } else { Edge::Plain };
+                    look(Reference { to: Vertex::Python(to), edge, is_counted: !is_node });
+                } else if is_thorough {
+                    self.natives.saved_in_handle(object, &mut |owned| {
+                        if let Some(it) = self.reference_to(owned) {
+                            look(Reference { edge: Edge::Graph, is_counted: false, ..it });
+                        }
                     });
                 }
+                self.deadline.allows_step()
             });
         }
-        let wrapper = self.wrappers.get(&from.address()).copied();
         if wrapper.is_some() || matches!(from, Vertex::Native(_)) {
             self.native_references(from, wrapper, &mut look);
         }
+        self.deadline.allows_step().then_some(())
+    }
+
+    fn reference_to(&self, owned: Owned) -> Option<Reference> {
+        let (native, edge) = match owned {
+            Owned::Plain(native) => (native, Edge::Plain),
+            Owned::Gradient(native) => (native, Edge::Gradient),
+            Owned::Base(native) => (native, Edge::Base),
+            Owned::Graph(native) => (native, Edge::Graph),
+            Owned::Packed(address) => {
+                let to = Vertex::Python(self.heap.get(address)?.id());
+                return Some(Reference { to, edge: Edge::Graph, is_counted: false });
+            }
+        };
+        Some(Reference { to: Vertex::Native(native), edge, is_counted: true })
     }
 
     fn native_references(
@@ -178,32 +230,30 @@ impl<'g> Graph<'g> {
         wrapper: Option<Wrapper>,
         look: &mut dyn FnMut(Reference),
     ) {
-        let mut show = |to, edge, is_counted| look(Reference { to, edge, is_counted });
-        let mut show_owned = |owned| match owned {
-            Owned::Plain(native) => show(Vertex::Native(native), Edge::Plain, true),
-            Owned::Gradient(native) => show(Vertex::Native(native), Edge::Gradient, true),
-            Owned::Base(native) => show(Vertex::Native(native), Edge::Base, true),
-            Owned::Graph(native) => show(Vertex::Native(native), Edge::Graph, true),
-            Owned::Packed(address) if self.heap.get(address).is_some() => {
-                show(Vertex::Python(address), Edge::Graph, false)
-            }
-            Owned::Packed(_) => {}
-        };
         match (from, wrapper) {
             (Vertex::Native(native), _) => {
-                self.natives.referents(native, &mut show_owned);
-                if let Some(wrapper) = wrapper.filter(|it| it.is_owned || it.is_context()) {
-                    show(Vertex::Python(wrapper.object), Edge::Plain, wrapper.is_owned);
+                self.natives.referents(native, &mut |it| _ = self.reference_to(it).map(&mut *look));
+                if let Some(wrapper) = wrapper.filter(|it| it.is_owned) {
+                    let to = Vertex::Python(wrapper.object);
+                    look(Reference { to, edge: Edge::Plain, is_counted: true });
                 }
             }
             (Vertex::Python(_), Some(wrapper)) => {
-                self.natives.saved_in_context(wrapper, &mut |owned| match owned {
-                    Owned::Plain(tensor) => show_owned(Owned::Graph(tensor)),
-                    other => show_owned(other),
+                self.natives.saved_in_context(wrapper, &mut |owned| {
+                    if let Some(it) = self.reference_to(owned) {
+                        look(Reference { edge: Edge::Graph, ..it });
+                    }
                 });
                 if wrapper.owns_native || !wrapper.is_context() {
                     let edge = if wrapper.is_node() { Edge::Graph } else { Edge::Plain };
-                    show(Vertex::Native(wrapper.native), edge, wrapper.owns_native);
+                    let to = Vertex::Native(wrapper.native);
+                    look(Reference { to, edge, is_counted: wrapper.owns_native });
+                }
+                // An older tensor hides its attributes from the collector while C++ shares it.
+                let dict = self.object(from).and_then(Object::existing_dict);
+                if let Some(dict) = dict.and_then(|dict| self.heap.get(dict.id())) {
+                    let to = Vertex::Python(dict.id());
+                    look(Reference { to, edge: Edge::Plain, is_counted: false });
                 }
             }
             (Vertex::Python(_), None) => {}
@@ -212,12 +262,7 @@ impl<'g> Graph<'g> {
 }
 
 fn is_wanted(object: Object, wrapper: &Wrapper) -> bool {
-    object.reference_count() > u32::from(wrapper.is_owned || !wrapper.owns_native)
-}
-
-#[inline(always)]
-fn has_time(count: usize, deadline_ns: u64) -> Option<()> {
-    (!count.is_multiple_of(OBJECTS_PER_CHECK) || clock::monotonic_ns() < deadline_ns).then_some(())
+    object.reference_count() > u32::from(wrapper.is_owned)
 }
 
 /// `Vec::push`, for a program that may be out of memory.

@@ -7,14 +7,12 @@
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
 /// Lower highs are not worth a census of their own.
-const MIN_HIGH_BYTES: i64 = 1 << 20;
+pub const MIN_HIGH_BYTES: i64 = 1 << 20;
 /// A swing is measured in these parts.
 const PARTS: i64 = 8;
 const MAX_SLACK_PARTS: i64 = 4;
 
-pub static GPU: Level = Level::new();
-pub static CPU: Level = Level::new();
-
+#[derive(Default)]
 pub struct Level {
     total: AtomicI64,
     high: AtomicI64,
@@ -26,8 +24,8 @@ pub struct Level {
     threshold: AtomicI64,
     /// The most that a census has seen.
     counted: AtomicI64,
-    /// So many parts of its swing below the high are near it.
-    slack_parts: AtomicI64,
+    /// How often a high was over before its census. Each time one more part of the swing is near.
+    missed_count: AtomicI64,
 }
 
 /// The total is back near its high, where no census has been yet.
@@ -38,58 +36,40 @@ pub enum Return {
     Repeated,
 }
 
-/// The GPUs' total, if the program has used one.
-pub fn leading() -> &'static Level {
-    if GPU.high.load(Relaxed) > 0 { &GPU } else { &CPU }
-}
-
-pub fn note_census() {
-    for level in [&GPU, &CPU] {
-        level.counted.fetch_max(level.total.load(Relaxed), Relaxed);
-    }
-}
-
 impl Level {
-    const fn new() -> Self {
-        Self {
-            total: AtomicI64::new(0),
-            high: AtomicI64::new(0),
-            low: AtomicI64::new(0),
-            returned_to: AtomicI64::new(0),
-            threshold: AtomicI64::new(0),
-            counted: AtomicI64::new(0),
-            slack_parts: AtomicI64::new(1),
-        }
-    }
-
-    pub fn change(&self, bytes: i64) -> Option<Return> {
+    pub fn add(&self, bytes: i64) {
         let total = self.total.fetch_add(bytes, Relaxed) + bytes;
-        let (high, low) = (self.high.load(Relaxed), self.low.load(Relaxed));
-        if total < low || total > high {
+        let high = self.high.load(Relaxed);
+        if total < self.low.load(Relaxed) || total > high {
             self.low.store(total, Relaxed);
             self.high.store(high.max(total), Relaxed);
         }
+    }
+
+    pub fn is_used(&self) -> bool {
+        self.high.load(Relaxed) > 0
+    }
+
+    /// Each return is told once.
+    pub fn take_return(&self) -> Option<Return> {
+        let [total, high, low] = [&self.total, &self.high, &self.low].map(|it| it.load(Relaxed));
         let part = (high - low) / PARTS;
-        let threshold = high - part * self.slack_parts.load(Relaxed);
+        let slack_parts = (1 + self.missed_count.load(Relaxed)).min(MAX_SLACK_PARTS);
+        let threshold = high - part * slack_parts;
         let has_swung = high >= MIN_HIGH_BYTES && high - low >= high / 16;
-        (bytes > 0 && has_swung && total >= threshold).then_some(())?;
+        (has_swung && total >= threshold).then_some(())?;
         self.low.store(total, Relaxed);
         self.threshold.store(threshold, Relaxed);
         let is_repeated = self.returned_to.swap(high, Relaxed) >= high - part;
-        (self.counted.load(Relaxed) < threshold - part).then_some(if is_repeated {
-            Return::Repeated
-        } else {
-            Return::First
-        })
+        let is_new = self.counted.load(Relaxed) < threshold - part.max(high / 16);
+        is_new.then_some(if is_repeated { Return::Repeated } else { Return::First })
     }
 
     /// For when Python answers a `Return`. A high inside an operator or a backward pass is over by
     /// then, and the next request is made lower down.
     pub fn confirm_high(&self) -> bool {
         let is_high = self.total.load(Relaxed) >= self.threshold.load(Relaxed);
-        if !is_high && self.slack_parts.load(Relaxed) < MAX_SLACK_PARTS {
-            self.slack_parts.fetch_add(1, Relaxed);
-        }
+        self.missed_count.fetch_add((!is_high).into(), Relaxed);
         is_high
     }
 
@@ -97,10 +77,14 @@ impl Level {
         self.total.load(Relaxed) >= self.high.load(Relaxed) / 4 * 3
     }
 
-    /// It is at a new high, half as much again as any census has seen.
-    pub fn has_outgrown_census(&self) -> bool {
-        let total = self.total.load(Relaxed);
-        total >= self.high.load(Relaxed).max(self.counted.load(Relaxed) / 2 * 3).max(MIN_HIGH_BYTES)
+    /// Whether it is at its high, and `factor` times what any census has seen.
+    pub fn has_outgrown_censuses(&self, factor: f64, min_bytes: i64) -> bool {
+        let least = min_bytes.max((self.counted.load(Relaxed) as f64 * factor) as i64);
+        self.total.load(Relaxed) >= self.high.load(Relaxed).max(least)
+    }
+
+    pub fn note_census(&self) {
+        self.counted.fetch_max(self.total.load(Relaxed), Relaxed);
     }
 }
 

@@ -9,9 +9,11 @@
 //! | What refers to what? | `graph` |
 //! | Which root reaches a block first? | `census` orders the roots, and `search` follows them |
 //! | What is garbage? | `unreached` |
+//! | What did other threads free meanwhile? | `freed` |
 //! | How does a path read? | `paths`, and `steps` for each reference |
 
 mod census;
+mod freed;
 mod graph;
 mod level;
 mod paths;
@@ -21,26 +23,28 @@ mod steps;
 mod unreached;
 
 use crate::raw::cpython::{self, Callback, Collector, Gil};
+use crate::raw::probe::Probe;
+use crate::raw::static_ref::StaticRef;
 use crate::raw::{autograd, clock, process};
 use crate::recorder::{Notice, Recorder, current};
-use level::Level;
 use memhook_format::record::CensusOccasion;
-use schedule::{SCHEDULE, Wish};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use schedule::Schedule;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 static UNKNOWN_INTERPRETER: Notice =
     Notice::new("holders are missing: memhook cannot read the objects of this build of Python");
 static UNKNOWN_ALLOCATOR: Notice = Notice::new(
     "holders lack what autograd has saved: this allocator does not tell the size of a block",
 );
-static GIVEN_UP: Notice =
-    Notice::new("a census of holders was given up, for lack of memory or of its share of the time");
+static NO_EXIT: Notice =
+    Notice::new("there is no census of holders at exit: `atexit.register` has been replaced");
+static GIVEN_UP: Notice = Notice::new(
+    "a census of holders at a failure or at exit was given up, for lack of time or of memory",
+);
 
-/// The `Recorder::id` of the process that loaded PyTorch. Its forked children have others.
-static HOME: AtomicU64 = AtomicU64::new(0);
+/// Empty unless holders are recorded and PyTorch has been loaded.
+static SCHEDULE: StaticRef<Schedule> = StaticRef::none();
 static IS_EXIT_WATCHED: AtomicBool = AtomicBool::new(false);
-/// The main thread has yet to answer a request.
-static IS_CALL_PENDING: AtomicBool = AtomicBool::new(false);
 /// The handle of a thread whose last request for a block has failed, or 0.
 static FAILED_THREAD: AtomicUsize = AtomicUsize::new(0);
 
@@ -52,51 +56,56 @@ pub fn start(recorder: &Recorder) {
     if autograd::find_size_function().is_none() {
         UNKNOWN_ALLOCATOR.give();
     }
-    HOME.store(recorder.id(), Relaxed);
+    SCHEDULE.set(Some(Box::leak(Box::new(Schedule::new(recorder.id(), false)))));
 }
 
-/// This runs under the allocator's lock, so it only asks for a census.
-pub fn note_gpu_change(recorder: &Recorder, change_bytes: i64) {
-    if is_home(recorder) {
-        after_change(recorder, &level::GPU, change_bytes);
+/// A forked child starts a schedule of its own, and so has no time to spend at first.
+#[inline(always)]
+fn schedule_of(recorder: &Recorder) -> Option<&'static Schedule> {
+    let latest = SCHEDULE.get()?;
+    if latest.origin_ns == recorder.id() {
+        return Some(latest);
     }
-    note_recovery(change_bytes > 0);
+    SCHEDULE.replace_if(Some(latest), Box::leak(Box::new(Schedule::new(recorder.id(), true))));
+    SCHEDULE.get()
 }
 
-/// A block is made, or with no `bytes` freed.
+/// This may run under the allocator's lock, so it only asks for a census.
+#[inline(always)]
+pub fn note_gpu_block(recorder: &Recorder, address: u64, change_bytes: i64) {
+    if let Some(schedule) = schedule_of(recorder) {
+        schedule.gpu.add(change_bytes);
+        if change_bytes > 0 { after_allocation(schedule) } else { freed::note(address) }
+    }
+}
+
+/// A block is made, or with no `bytes` about to be freed.
+#[inline(always)]
 pub fn note_cpu_block(recorder: &Recorder, address: u64, bytes: u64) {
-    if is_home(recorder) {
-        after_change(recorder, &level::CPU, level::cpu_change(address, bytes));
+    if let Some(schedule) = schedule_of(recorder) {
+        schedule.cpu.add(level::cpu_change(address, bytes));
+        if bytes > 0 { after_allocation(schedule) } else { freed::note(address) }
     }
-    note_recovery(bytes > 0);
 }
 
-fn is_home(recorder: &Recorder) -> bool {
-    HOME.load(Relaxed) == recorder.id()
-}
-
-fn after_change(recorder: &Recorder, level: &Level, change_bytes: i64) {
-    let at_high = level.change(change_bytes).filter(|_| std::ptr::eq(level, level::leading()));
-    SCHEDULE.consider(recorder.id(), at_high);
-    if (is_due() || !IS_EXIT_WATCHED.load(Relaxed))
-        && !IS_CALL_PENDING.swap(true, Relaxed)
+fn after_allocation(schedule: &Schedule) {
+    // C++ code may catch an out-of-memory error and make do with less, as a convolution does.
+    let failed = FAILED_THREAD.load(Relaxed);
+    if failed != 0 && failed == process::thread_handle() {
+        FAILED_THREAD.store(0, Relaxed);
+    }
+    schedule.consider();
+    if (schedule.is_due() || !IS_EXIT_WATCHED.load(Relaxed))
+        && !schedule.is_call_pending.swap(true, Relaxed)
         && cpython::call_soon::<BetweenInstructions>().is_none()
     {
-        IS_CALL_PENDING.store(false, Relaxed);
+        schedule.is_call_pending.store(false, Relaxed);
     }
 }
 
 /// PyTorch is about to throw its out-of-memory error.
 pub fn note_failure() {
     FAILED_THREAD.store(process::thread_handle(), Relaxed);
-}
-
-/// C++ code may catch that error and make do with less, as a convolution does.
-fn note_recovery(has_allocated: bool) {
-    let failed = FAILED_THREAD.load(Relaxed);
-    if has_allocated && failed != 0 && failed == process::thread_handle() {
-        FAILED_THREAD.store(0, Relaxed);
-    }
 }
 
 /// A C++ exception is about to become a Python one, maybe on another thread than it came from.
@@ -108,7 +117,7 @@ pub fn before_exception(gil: &Gil) {
 
 #[inline(always)]
 pub fn is_due() -> bool {
-    SCHEDULE.wish() != Wish::None
+    SCHEDULE.get().is_some_and(Schedule::is_due)
 }
 
 /// Only the main thread answers pending calls, and it may be waiting for this one.
@@ -123,19 +132,15 @@ struct BetweenInstructions;
 
 impl Callback for BetweenInstructions {
     fn run(gil: &Gil) {
-        IS_CALL_PENDING.store(false, Relaxed);
+        SCHEDULE.get().inspect(|schedule| schedule.is_call_pending.store(false, Relaxed));
         // Only `import torch` itself could make a tensor before `atexit` is imported.
         if !IS_EXIT_WATCHED.load(Relaxed) && gil.is_imported("atexit") {
             IS_EXIT_WATCHED.store(true, Relaxed);
             if gil.call_at_exit::<AtExit>().is_none() {
-                static NO_EXIT: Notice =
-                    Notice::new("there is no census at exit: `atexit.register` has been replaced");
                 NO_EXIT.give();
             }
         }
-        if is_due() {
-            take(gil, CensusOccasion::Periodic);
-        }
+        take(gil, CensusOccasion::Periodic);
     }
 }
 
@@ -148,24 +153,22 @@ impl Callback for AtExit {
 }
 
 fn take(gil: &Gil, occasion: CensusOccasion) -> Option<()> {
-    let is_failure = occasion == CensusOccasion::OutOfMemory;
-    let wish = SCHEDULE.take_wish();
-    let recorder = current::get().filter(|it| is_failure || is_home(it))?;
+    let schedule = schedule_of(current::get()?)?;
     let start_ns = clock::monotonic_ns();
-    let deadline_ns = SCHEDULE.deadline_ns(recorder.id(), start_ns, occasion, wish)?;
-    let Some(collector) = Collector::find(gil) else {
-        SCHEDULE.stop();
-        UNKNOWN_INTERPRETER.give();
-        return None;
-    };
+    let allowance = schedule.allowance(start_ns, occasion)?;
     let is_periodic = occasion == CensusOccasion::Periodic;
-    (!is_periodic || !collector.is_collecting()).then_some(())?;
-    let is_done = census::take(gil, collector, occasion, deadline_ns).is_some();
-    SCHEDULE.note_census(start_ns, is_done);
-    if is_done {
-        level::note_census();
-    } else if !is_periodic {
+    let taken = Probe::new().and_then(|probe| {
+        let Some(collector) = Collector::find(gil, &probe) else {
+            schedule.stop();
+            UNKNOWN_INTERPRETER.give();
+            return None;
+        };
+        (!is_periodic || !collector.is_collecting()).then_some(())?;
+        census::take(gil, collector, probe, occasion, allowance)
+    });
+    schedule.note_census(start_ns, taken.is_some());
+    if taken.is_none() && !is_periodic {
         GIVEN_UP.give();
     }
-    Some(())
+    taken
 }

@@ -10,7 +10,8 @@ const MAX_STEPS: u32 = 24;
 const MAX_PARTS: usize = 20_000;
 /// It stands for steps that are left out. The next step's own dot makes it three.
 const GAP: &[u8] = b"..";
-const OUTSIDE: &[u8] = b" (held by native code or a running expression)";
+const OUTSIDE: &str = " (held by a running expression or native code)";
+const UNTRACED: &str = " (not traced, to save time)";
 
 /// An index into `Paths::parts`.
 type PathId = u32;
@@ -20,7 +21,8 @@ pub struct Holder {
     path: PathId,
     /// For garbage, the path along its cycle.
     cycle: Option<PathId>,
-    is_outside: bool,
+    /// What follows the path, if its root is unknown.
+    remark: &'static str,
     pub flags: u64,
 }
 
@@ -79,14 +81,14 @@ impl<'a, 'g> Paths<'a, 'g> {
             Root::Unnamed => return Some(None),
             Root::Module { name } => (name.text().unwrap_or_default().into_owned(), None),
             Root::Local { call, name } => (steps::local(call, name), None),
-            Root::Exception => (b"exception".to_vec(), None),
-            Root::Outside => (steps::class_name(object), None),
+            Root::Named(name) => (name.into(), None),
+            Root::Outside | Root::Untraced => (steps::class_name(object), None),
             Root::Cycle(last) => (steps::class_name(object), self.holder_of(last)?),
         };
         Some(Some(Holder {
             path: self.part(None, text, 0),
             cycle: cycle.map(|it| self.first_step(it.path)),
-            is_outside: matches!(root, Root::Outside),
+            remark: match root { Root::Outside => OUTSIDE, Root::Untraced => UNTRACED, _ => "" },
             flags: if cycle.is_some() { holder_flags::GARBAGE } else { 0 },
         }))
     }
@@ -152,9 +154,8 @@ impl<'a, 'g> Paths<'a, 'g> {
         let mut text = self.spell(holder.path);
         if let Some(cycle) = holder.cycle {
             text.extend([b" (cycle: ", &self.spell(cycle)[..], b")"].concat());
-        } else if holder.is_outside {
-            text.extend(OUTSIDE);
         }
+        text.extend(holder.remark.bytes());
         text.truncate(MAX_TEXT_BYTES);
         text
     }

@@ -5,7 +5,12 @@
 
 use super::graph::{Edge, Graph, Vertex, push};
 use crate::raw::address_set::AddressSet;
+use crate::raw::arch;
 use crate::raw::cpython::{Object, Scope};
+use std::collections::VecDeque;
+
+/// An object is fetched into the processor's cache so many visits before its turn.
+pub const PREFETCH_DISTANCE: usize = 8;
 
 /// An index into `Search::visits`.
 pub type VisitId = u32;
@@ -32,7 +37,9 @@ pub enum Root<'g> {
         call: Scope<'g>,
         name: Object<'g>,
     },
-    Exception,
+    Named(&'static str),
+    /// A Python object that the search did not get to.
+    Untraced,
     /// A Python object with a reference that we cannot see.
     Outside,
     /// A native object with such a reference. What it holds gets no holder.
@@ -49,15 +56,16 @@ pub struct Search<'a, 'g> {
     /// The visits before this one have had their references followed.
     expanded_count: usize,
     /// The references into autograd graphs, which wait until direct holders have had their turn.
-    graph_entries: Vec<(VisitId, Vertex)>,
+    graph_entries: VecDeque<(VisitId, Vertex)>,
     /// How many of the graph's wanted objects are yet to be reached.
     missing_count: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Turn {
-    /// From the program's own variables, which are worth a look into untracked objects.
+    /// From the program's own variables.
     Own,
+    /// From anything else. That is most objects, so it passes over the untracked ones.
     Direct,
     ThroughGraphs,
 }
@@ -70,18 +78,17 @@ impl<'a, 'g> Search<'a, 'g> {
             roots: Vec::new(),
             seen: AddressSet::default(),
             expanded_count: 0,
-            graph_entries: Vec::new(),
-            missing_count: graph.wanted_count,
+            graph_entries: VecDeque::new(),
+            missing_count: graph.wanted.len(),
         }
     }
 
-    pub fn has_seen(&self, address: usize) -> bool {
-        self.seen.contains(address)
+    pub fn seen(&self) -> &AddressSet {
+        &self.seen
     }
 
-    /// Whether each tensor that Python refers to has been reached.
-    pub fn has_found_all(&self) -> bool {
-        self.missing_count == 0
+    pub fn missing_count(&self) -> usize {
+        self.missing_count
     }
 
     /// No path leads through `object`, unless it starts there.
@@ -95,7 +102,7 @@ impl<'a, 'g> Search<'a, 'g> {
     }
 
     pub fn start_at(&mut self, vertex: Vertex, root: Root<'g>) -> Option<()> {
-        if self.has_seen(vertex.address()) {
+        if self.seen.contains(vertex.address()) {
             return Some(());
         }
         let origin = self.new_root(root)?;
@@ -155,23 +162,26 @@ impl<'a, 'g> Search<'a, 'g> {
         while let Some(&Visit { vertex, .. }) = self.visits.get(self.expanded_count) {
             let id = self.expanded_count as VisitId;
             self.expanded_count += 1;
-            graph.has_time(self.expanded_count)?;
+            if let Some(later) = self.visits.get(self.expanded_count + PREFETCH_DISTANCE) {
+                arch::prefetch(later.vertex.address());
+            }
             // Once all are found, only what they hold is left to see.
-            let is_wanted = graph.is_wanted(vertex);
-            if turn != Turn::ThroughGraphs && self.has_found_all() && !graph.is_pytorchs(vertex) {
+            if graph.is_pytorchs(vertex) {
+                self.missing_count = self.missing_count.saturating_sub(graph.is_wanted(vertex).into());
+            } else if self.missing_count == 0 && turn != Turn::ThroughGraphs {
                 continue;
             }
-            self.missing_count = self.missing_count.saturating_sub(is_wanted.into());
             let mut has_room = true;
-            graph.references(vertex, turn == Turn::Own, |reference| {
+            graph.references(vertex, turn != Turn::Direct, |reference| {
                 let kept = match reference.edge {
                     Edge::Graph if turn != Turn::ThroughGraphs => {
-                        push(&mut self.graph_entries, (id, reference.to))
+                        let entries = &mut self.graph_entries;
+ entries.try_reserve(1).ok().map(|()| entries.push_back((id, reference.to)))
                     }
                     edge => self.reach(reference.to, Origin::From(id, edge)),
                 };
                 has_room &= kept.is_some();
-            });
+            })?;
             has_room.then_some(())?;
         }
         Some(())
@@ -179,10 +189,22 @@ impl<'a, 'g> Search<'a, 'g> {
 
     /// Gives each autograd graph, whole, to the first tensor that was found to keep it.
     pub fn run_through_graphs(&mut self) -> Option<()> {
-        for (id, entry) in std::mem::take(&mut self.graph_entries) {
+        while let Some((id, entry)) = self.graph_entries.pop_front() {
             self.reach(entry, Origin::From(id, Edge::Graph))?;
             self.run(Turn::ThroughGraphs)?;
         }
         Some(())
+    }
+
+    /// Follows only PyTorch's own references from here on, and leaves the other tensors untraced.
+    pub fn cut_short(&mut self) -> Option<()> {
+        let graph = self.graph;
+        graph.lift_deadline();
+        self.missing_count = 0;
+        self.run(Turn::Direct)?;
+        self.run_through_graphs()?;
+        graph.wanted.iter().try_for_each(|&it| self.start_at(Vertex::Python(it), Root::Untraced))?;
+        self.run(Turn::Direct)?;
+        self.run_through_graphs()
     }
 }

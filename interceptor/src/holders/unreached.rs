@@ -6,8 +6,8 @@
 //! their own counts, so a storage that any C++ code shares is never garbage.
 
 use super::graph::{Edge, Graph, Map, Vertex, push};
-use super::search::{Origin, Root, Search, Turn};
-use crate::raw::cpython::Collector;
+use super::search::{Origin, PREFETCH_DISTANCE, Root, Search, Turn};
+use crate::raw::arch;
 
 /// So many references of a cycle are enough to show the first that has a name.
 const SHOWN_REFERENCES: usize = 3;
@@ -29,11 +29,15 @@ struct Unreached {
 }
 
 /// Gives a root to all that `search` has not seen.
-pub fn search_rest(search: &mut Search, collector: Collector) -> Option<()> {
+pub fn search_rest(search: &mut Search) -> Option<()> {
     let graph = search.graph;
     let mut unreached = Unreached::default();
-    let mut objects = collector.objects().filter(|object| !search.has_seen(object.id()));
-    objects.try_for_each(|it| unreached.index_of(graph, Vertex::Python(it.id())).map(drop))?;
+    let addresses = graph.heap.addresses_except(search.seen())?;
+    unreached.indices.try_reserve(addresses.len()).ok()?;
+    for (index, &address) in addresses.iter().enumerate() {
+        arch::prefetch(*addresses.get(index + PREFETCH_DISTANCE).unwrap_or(&address));
+        unreached.index_of(graph, Vertex::Python(address))?;
+    }
     unreached.subtract_inner_references(search)?;
 
     let held = || unreached.members.iter().filter(|it| it.outside_count != 0).map(|it| it.vertex);
@@ -47,7 +51,7 @@ pub fn search_rest(search: &mut Search, collector: Collector) -> Option<()> {
 
     for index in 0..unreached.members.len() {
         let vertex = unreached.members[index].vertex;
-        if graph.is_wanted(vertex) && !search.has_seen(vertex.address()) {
+        if graph.is_wanted(vertex) && !search.seen().contains(vertex.address()) {
             unreached.start_at_cycle_over(index, search)?;
             search.run(Turn::Direct)?;
         }
@@ -74,10 +78,9 @@ impl Unreached {
     fn subtract_inner_references(&mut self, search: &Search) -> Option<()> {
         let (graph, mut index) = (search.graph, 0);
         while let Some(&Member { vertex, .. }) = self.members.get(index) {
-            graph.has_time(index)?;
             let mut has_room = true;
             graph.references(vertex, false, |reference| {
-                if search.has_seen(reference.to.address()) {
+                if search.seen().contains(reference.to.address()) {
                     return;
                 }
                 let Some(target) = self.index_of(graph, reference.to) else {
@@ -92,7 +95,7 @@ impl Unreached {
                         target.referrer = Some(index);
                     }
                 }
-            });
+            })?;
             has_room.then_some(())?;
             index += 1;
         }
@@ -100,6 +103,7 @@ impl Unreached {
     }
 
     /// Only garbage refers to garbage, so going from referrer to referrer must end in a cycle.
+    /// The result is empty if an earlier trail has led to that one.
     fn cycle_over(&mut self, mut index: usize) -> Option<Vec<Vertex>> {
         let mut trail = Vec::new();
         while !std::mem::replace(&mut self.members[index].is_on_trail, true) {
@@ -107,7 +111,7 @@ impl Unreached {
             index = self.members[index].referrer.unwrap_or(index);
         }
         let closing = self.members[index].vertex.address();
-        trail.drain(..trail.iter().position(|it| it.address() == closing).unwrap_or(0));
+        trail.drain(..trail.iter().position(|it| it.address() == closing).unwrap_or(trail.len()));
         Some(trail)
     }
 

@@ -80,6 +80,13 @@ pub fn rough_cycles_per_ms() -> u64 {
     (per_second / 1000).max(1)
 }
 
+/// Asks for memory to be brought into the cache.
+#[inline(always)]
+pub fn prefetch(address: usize) {
+    // SAFETY: a hint, which never faults.
+    unsafe { asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) };
+}
+
 /// Drops a pointer-authentication code.
 pub fn plain_return_address(saved: usize) -> usize {
     saved & ((1 << 48) - 1)

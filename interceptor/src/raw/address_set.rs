@@ -39,6 +39,24 @@ impl AddressSet {
         Some(std::mem::replace(word, *word | bit) & bit == 0)
     }
 
+    /// Those that `other` lacks. `None` if there is no memory for the list.
+    pub fn difference(&self, other: &Self) -> Option<Vec<usize>> {
+        let mut addresses = Vec::new();
+        for (region, &start) in &self.regions {
+            let other_start = other.regions.get(region);
+            for (index, word) in self.words[start..][..REGION_WORDS].iter().enumerate() {
+                let mut bits = word & !other_start.map_or(0, |start| other.words[start + index]);
+                addresses.try_reserve(64).ok()?;
+                while bits != 0 {
+                    let granule = 64 * index + bits.trailing_zeros() as usize;
+                    addresses.push(region * REGION_BYTES + granule * GRANULE_BYTES);
+                    bits &= bits - 1;
+                }
+            }
+        }
+        Some(addresses)
+    }
+
     #[cold]
     fn add_region(&mut self, region: usize) -> Option<usize> {
         let start = self.words.len();

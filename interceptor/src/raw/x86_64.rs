@@ -76,6 +76,13 @@ pub fn rough_cycles_per_ms() -> u64 {
     2_000_000
 }
 
+/// Asks for memory to be brought into the cache.
+#[inline(always)]
+pub fn prefetch(address: usize) {
+    // SAFETY: a hint, which never faults.
+    unsafe { asm!("prefetcht0 [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) };
+}
+
 pub fn plain_return_address(saved: usize) -> usize {
     saved
 }

@@ -42,9 +42,7 @@ fn report_usage(call: Call, real: impl FnOnce() -> usize) -> usize {
             1.. => allocations::before_allocation(&mut lane, place, address, change),
             _ => allocations::before_free(&mut lane, address),
         }
-        if lane.recorder.config.records_holders {
-            holders::note_gpu_change(lane.recorder, change as i64);
-        }
+        holders::note_gpu_block(lane.recorder, address, change as i64);
         let place = place.code();
         if change as i64 > 0 {
             let stack = stacks::capture(&mut lane);
@@ -100,9 +98,7 @@ fn allocate_on_cpu(call: Call, real: impl FnOnce() -> usize) -> usize {
             Timing::Exact,
             &Record::TensorAlloc { layer: LAYER, place, address: address as u64, bytes, stack },
         );
-        if lane.recorder.config.records_holders {
-            holders::note_cpu_block(lane.recorder, address as u64, bytes);
-        }
+        holders::note_cpu_block(lane.recorder, address as u64, bytes);
     }
     address
 }
@@ -113,9 +109,7 @@ fn free_on_cpu(call: Call, real: impl FnOnce() -> usize) -> usize {
         && let Some(mut lane) = recorder::enter(Scope::Other)
     {
         allocations::before_free(&mut lane, address);
-        if lane.recorder.config.records_holders {
-            holders::note_cpu_block(lane.recorder, address, 0);
-        }
+        holders::note_cpu_block(lane.recorder, address, 0);
         lane.write(
             Timing::Exact,
             &Record::TensorFree { layer: LAYER, place: Place::Host.code(), address },

@@ -2,6 +2,7 @@
 //! offsets, so they are found by their look, among the fields that the class adds to `Node`.
 
 use super::{Kind, Native, Natives, Owned, Type, Wrapper, sizes};
+use crate::raw::cpython::Object;
 use std::ops::Range;
 
 /// From a node's edges to the end of `Node`, at least. That part has room that is never written,
@@ -94,6 +95,17 @@ impl Natives {
         }
     }
 
+    /// Shows what `object` has saved, if it is the `SavedTensor` in which newer releases keep a
+    /// checkpoint's inputs. The collector knows nothing of those.
+    #[inline(always)]
+    pub fn saved_in_handle(&self, object: Object, look: &mut impl FnMut(Owned)) -> Option<()> {
+        let class = object.class();
+        (!class.is_built_in() && class.name() == b"torch._C._autograd.SavedTensor").then_some(())?;
+        // pybind11 has the C++ object's address first.
+        let address = self.probe.word(object.id() + 16)?;
+        [INTRUSIVE, SHARED].into_iter().find_map(|layout| self.saved(address, layout, look))
+    }
+
     /// The addresses of the elements, if there is a `std::vector` of such at `address`.
     fn vector(&self, address: usize, element_bytes: usize) -> Option<impl Iterator<Item = usize>> {
         let [start, end, limit] = self.probe.words(address)?;
@@ -122,11 +134,17 @@ impl Natives {
 
     /// Whether the five flags of a `SavedVariable` are there, in a way that its constructor sets them.
     fn has_saved_flags(&self, address: usize, layout: Layout) -> bool {
-        self.probe.word(address.wrapping_add(layout.saved_flags)).is_some_and(|word| {
-            let [is_empty, in_place, is_original, is_leaf, is_output, ..] = word.to_ne_bytes();
+        let words = self.probe.words(address.wrapping_add(layout.saved_flags));
+        words.is_some_and(|[flags, hooks]| {
+            let [is_empty, in_place, is_original, is_leaf, is_output, ..] = flags.to_ne_bytes();
             let are_flags = is_empty | in_place | is_original | is_leaf | is_output <= 1;
-            are_flags && is_empty | is_original | is_leaf | is_output == 1
+            let is_any_set = is_empty | is_original | is_leaf | is_output == 1;
+            are_flags && (is_any_set || self.are_python_hooks(hooks))
         })
+    }
+
+    fn are_python_hooks(&self, address: usize) -> bool {
+        self.probe.word(address).and_then(|table| self.type_of(table)) == Some(Type::PythonHooks)
     }
 
     /// Shows what the `SavedVariable` at `address` holds. `None` if there is none, or an empty one.
@@ -138,8 +156,8 @@ impl Natives {
             return self.pointed_to(Kind::Tensor, address).map(Owned::Plain).map(look);
         }
         // Python's hooks keep their two functions, and what the first has made of the tensor.
-        let [table, pack, second, third] = self.probe.words(hooks)?;
-        (self.type_of(table)? == Type::PythonHooks).then_some(())?;
+        self.are_python_hooks(hooks).then_some(())?;
+        let [_, pack, second, third] = self.probe.words(hooks)?;
         // In newer releases each is an optional of three words, whose last is a flag.
         let objects = match third as u8 {
             1 => self.probe.words::<8>(hooks).map(|words| [pack, words[4], words[7]])?,

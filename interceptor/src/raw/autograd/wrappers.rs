@@ -62,7 +62,7 @@ impl Natives {
         let (owns_native, is_owned) = if let Some(control_block) = self.control_block(native) {
             // A context's pointer is weak, and a later node may have the address of a dead one.
             (self.probe.word(field + 8)? == control_block).then_some(())?;
-            (!class.is_context, false)
+            (!class.is_context, class.is_context)
         } else if field == start + 24 {
             // Once Python has let go of it, the flag is set and the native object is the owner.
             let is_borrowed = self.probe.word(start + 16)? as u8 != 0;

@@ -79,7 +79,7 @@ fn variable_names(code: Object<'_>) -> impl Iterator<Item = Object<'_>> {
 impl Object<'_> {
     /// The name of the variable in `cell`, if this is a function with that cell in `closure`.
     pub fn closure_variable(self, closure: Self, cell: Self) -> Option<Self> {
-        self.is_a("function").then_some(())?;
+        (self.is_a("function") && cell.is_a("cell")).then_some(())?;
         // SAFETY: a function owns its code.
         let code = unsafe { self.field(self.gil.interpreter.layout.function_code) }?;
         let from_end = closure.elements().skip_while(|it| it.address != cell.address).count();
@@ -116,11 +116,6 @@ impl Gil {
 }
 
 impl<'g> Thread<'g> {
-    pub fn is_current(self) -> bool {
-        // SAFETY: it may be called at any time.
-        self.state == unsafe { invoke(self.gil.interpreter.this_thread_state, []) }
-    }
-
     /// Its calls, innermost first.
     pub fn calls(self) -> impl Iterator<Item = RunningCall<'g>> {
         // SAFETY: a live state, whose frames the GIL holds still.
