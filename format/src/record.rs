@@ -186,7 +186,7 @@ records! {
     53 Held { address: u64 }
     54 CensusEnd {}
 
-    /// A GPU's context is made, under the number that `ContextEnd` and `CudaAlloc` use.
+    /// A GPU's context is made, or a primary one retained, under the number that `ContextEnd` and `CudaAlloc` use.
     55 ContextBegin { context: u64, place: u64, stack: u64 }
     /// The lane's thread has begun, on a stack of the C library's. That stays until the thread has
     /// both ended and been released.

@@ -8,6 +8,7 @@ use crate::log::LocalAccount;
 use crate::replay::{Burst, Change, Event, Kind, Observer, Step};
 use memhook_common::grown;
 use serde::{Deserialize, Serialize};
+use std::ops::Range;
 
 /// For `Moment::End`, the epoch in which what a process leaves is taken away.
 const AFTER_THE_END: u64 = 1;
@@ -106,8 +107,17 @@ impl Holdings {
     }
 
     pub fn in_account(&self, account: usize) -> Vec<Held> {
+        self.of_processes(account, 0..usize::MAX)
+    }
+
+    pub fn of_process(&self, account: usize, process: usize) -> Vec<Held> {
+        self.of_processes(account, process..process + 1)
+    }
+
+    fn of_processes(&self, account: usize, processes: Range<usize>) -> Vec<Held> {
         let mut held = Vec::new();
-        for (process, holdings) in self.holdings.iter().enumerate() {
+        for (process, holdings) in processes.clone().zip(self.holdings.iter().skip(processes.start))
+        {
             for (origin, holding) in (0..).zip(holdings).filter(|(_, it)| it.account == account) {
                 let [bytes, blocks] = self.at_moment(holding);
                 if blocks > 0 {
@@ -117,7 +127,7 @@ impl Holdings {
         }
         let epoch = if self.moment == Moment::End { AFTER_THE_END } else { self.epoch_of(account) };
         let tensors = self.accounts.get(account).into_iter().flat_map(|it| it.tensors.held(epoch));
-        held.extend(tensors.map(Held::of_tensor));
+        held.extend(tensors.map(Held::of_tensor).filter(|it| processes.contains(&it.process)));
         held
     }
 }

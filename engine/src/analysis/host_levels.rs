@@ -62,7 +62,9 @@ struct InProcess {
 impl InProcess {
     fn reach(&mut self, time_ns: u64) {
         let waiting = self.sample_times_ns[self.seen.len()..].iter();
-        let count = waiting.take_while(|&&sample_ns| sample_ns <= time_ns + MARGIN_NS).count();
+        let count = waiting
+            .take_while(|&&sample_ns| sample_ns <= time_ns.saturating_add(MARGIN_NS))
+            .count();
         let now = AroundSample { later_heap_bytes: self.now.heap_bytes, ..self.now };
         self.seen.extend(std::iter::repeat_n(now, count));
     }
@@ -105,7 +107,7 @@ impl HostLevels {
         levels
     }
 
-    /// `None` unless the process was running at that sample.
+    /// `None` for a sample from before the process, or one of the next image's.
     pub fn around(&self, process: usize, sample_ns: u64) -> Option<AroundSample> {
         let InProcess { sample_times_ns, seen, .. } = self.0.get(process)?;
         let from_then = seen.get(sample_times_ns.binary_search(&sample_ns).ok()?..)?;
@@ -153,9 +155,10 @@ impl Observer for HostLevels {
         state.note_high(burst.time_ns(), AroundSample { heap_bytes, ..state.now });
     }
 
-    fn event(&mut self, process: usize, event: Event, change: &Change) {
+    /// The end of a process that was killed is its last event, which may be long before its last sample.
+    fn event(&mut self, process: usize, event: Event, _: &Change) {
         if event == Event::End {
-            self.sampled(process, change.time_ns);
+            self.sampled(process, u64::MAX);
         }
     }
 }

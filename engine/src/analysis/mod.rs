@@ -21,7 +21,10 @@ mod track;
 
 pub use at_failure::TensorsAtFailure;
 pub use curve::Curve;
-pub use growth::{Class, Growth, GrowthObserver, KeptActivations, Leaking, Line, SLIGHT_BYTES};
+pub use growth::{
+    Class, Growth, GrowthObserver, KeptActivations, Leaking, Line, SLIGHT_BYTES,
+    Scope as GrowthScope,
+};
 pub use history::{Followed, History};
 pub use holdings::{Held, Holdings, Moment};
 pub use host_levels::{AroundSample, HostLevels};

@@ -4,6 +4,7 @@
 use super::frames::Frames;
 use super::label::Label;
 use super::stack::Parts;
+use crate::ownership::libraries;
 use crate::replay::PYTHON_ARENA_BYTES;
 use serde::{Deserialize, Serialize};
 
@@ -67,6 +68,9 @@ impl Frames<'_> {
                 !symbols.iter().filter_map(|it| it.function.as_deref()).any(is_of_module);
             return is_arena.then_some(Allocator::Pymalloc);
         }
+        let is_in_arrow = file_name.starts_with("libarrow");
+        // The well-known libraries have no such allocator, and hundreds of megabytes of symbols.
+        (is_in_arrow || libraries::product(file_name).is_none()).then_some(())?;
         let symbols = binary.module.symbols(offset);
         let is_any_of = |known: &[&str]| {
             let mut names =
@@ -75,7 +79,6 @@ impl Frames<'_> {
                 known.iter().any(|known| name.starts_with(known) || name.ends_with(known))
             })
         };
-        let is_in_arrow = file_name.starts_with("libarrow");
         if file_name.starts_with("libmimalloc") || is_any_of(&MIMALLOC_FUNCTIONS) {
             Some(if is_in_arrow { Allocator::ArrowMimalloc } else { Allocator::Mimalloc })
         } else if file_name.starts_with("libjemalloc") || is_any_of(&JEMALLOC_FUNCTIONS) {

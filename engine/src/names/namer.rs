@@ -5,6 +5,7 @@ use super::frames::{Frames, Known};
 use super::label::{Frame, Key, Label, NO_MODULE, NO_STACK};
 use super::picking::Placed;
 use super::source::Sources;
+use super::stack::python_frames;
 use super::symbols::Symbols;
 use crate::ownership::Ownership;
 use crate::replay::{Interner, Origins};
@@ -158,6 +159,10 @@ impl Namer {
     pub fn is_own_code(&mut self, of: ProcessOrigins, origin: u32) -> bool {
         let origin = of.origins.origins.get(origin);
         self.frames(of).own_or_inherited(origin.stack, origin.lineage).is_some()
+    }
+
+    pub fn is_in_python(&self, of: ProcessOrigins, origin: u32) -> bool {
+        python_frames(of.origins, of.origins.origins.get(origin).stack).next().is_some()
     }
 
     /// Whether Python was importing a module that is not the user's.

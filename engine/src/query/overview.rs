@@ -27,13 +27,17 @@ pub fn overview<'a>(
     at: At,
     min_bytes: Option<u64>,
 ) -> Result<Overview<'a>> {
-    let detail =
-        Detail { stacks: key.detail().stacks.max(Stacks::Lines), traits: true, ..key.detail() };
+    let detail = Detail {
+        stacks: key.detail().stacks.max(Stacks::Lines),
+        traits: true,
+        heap_pins: true,
+        ..key.detail()
+    };
     let sampled = &selection.sampled();
     let new = || {
         let growth = GrowthObserver {
             run: selection.run,
-            growth: Growth::default(),
+            growth: Growth::for_findings(),
             namer: selection.namer(),
         };
         (Measures::new(selection.run, sampled), (growth, range_stats_for(key)))

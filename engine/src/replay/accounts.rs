@@ -38,6 +38,20 @@ impl Account {
         Self::at(process, local, local.place(), Self::merged(run, process, local).gpu)
     }
 
+    /// For a position in `Run::devices`.
+    pub fn driver_of(run: &Run, gpu: usize) -> Self {
+        let (host, ordinal) = (run.devices[gpu].host, run.devices[gpu].ordinal);
+        let (device, layer_name) = (format!("cuda:{ordinal}"), Layer::Driver.name().into());
+        Self {
+            host,
+            device,
+            layer_name,
+            layer: Some(Layer::Driver),
+            place: Place::Gpu(ordinal),
+            gpu: Some(gpu),
+        }
+    }
+
     fn at(process: &Process, local: LocalAccount, place: Place, gpu: Option<usize>) -> Self {
         let named = process.log.notes.iter().find_map(|note| match note {
             Note::AccountName { layer, place, device, name }

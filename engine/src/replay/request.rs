@@ -48,6 +48,8 @@ pub struct Detail {
     pub traits: bool,
     /// With `traits`, their shapes too.
     pub shapes: bool,
+    /// The evidence has the blocks that pin malloc's arenas.
+    pub heap_pins: bool,
     /// Now and then the origins that nothing refers to are dropped, and the others get new ids. Each
     /// observer that keeps ids must implement `Observer::renumber_origins`. Ranges rule it out.
     pub compacts: bool,

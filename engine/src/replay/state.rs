@@ -96,7 +96,7 @@ impl State {
     pub fn advance_clock(&mut self, elapsed_ns: u64) {
         let time_ns = self.start_ns.saturating_add(elapsed_ns).min(MAX_TIME_NS);
         if time_ns > self.books.time_ns {
-            if self.detail.stacks != Stacks::None {
+            if self.detail.heap_pins {
                 let span_ns = [self.books.time_ns, time_ns].map(|it| it - self.start_ns);
                 self.evidence.heap_pins.pass_time(&self.heap, self.books.total(HEAP), span_ns);
             }

@@ -12,7 +12,9 @@ static COUNT: AtomicUsize = AtomicUsize::new(NOT_WATCHING);
 #[inline(always)]
 pub fn note(address: u64) {
     let next = |count: usize| count.checked_add(1);
-    if let Some(entry) = COUNT.fetch_update(SeqCst, SeqCst, next).ok().and_then(|at| ADDRESSES.get(at)) {
+    if let Some(entry) =
+        COUNT.fetch_update(SeqCst, SeqCst, next).ok().and_then(|at| ADDRESSES.get(at))
+    {
         entry.store(address, SeqCst);
     }
 }

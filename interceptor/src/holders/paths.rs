@@ -88,7 +88,11 @@ impl<'a, 'g> Paths<'a, 'g> {
         Some(Some(Holder {
             path: self.part(None, text, 0),
             cycle: cycle.map(|it| self.first_step(it.path)),
-            remark: match root { Root::Outside => OUTSIDE, Root::Untraced => UNTRACED, _ => "" },
+            remark: match root {
+                Root::Outside => OUTSIDE,
+                Root::Untraced => UNTRACED,
+                _ => "",
+            },
             flags: if cycle.is_some() { holder_flags::GARBAGE } else { 0 },
         }))
     }

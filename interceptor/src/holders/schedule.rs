@@ -114,7 +114,8 @@ impl Schedule {
     pub fn allowance(&self, start_ns: u64, occasion: CensusOccasion) -> Option<Allowance> {
         let wish = self.wish.swap(NO_WISH, Relaxed);
         let is_exit = occasion == CensusOccasion::Exit;
-        let left_ns = self.left_ns(if is_exit { BUDGET_PER_MILLE } else { BEFORE_EXIT_PER_MILLE }, start_ns);
+        let left_ns =
+            self.left_ns(if is_exit { BUDGET_PER_MILLE } else { BEFORE_EXIT_PER_MILLE }, start_ns);
         let cost_ns = self.cost_ns.load(Relaxed);
         let allowed_ns = match occasion {
             CensusOccasion::Periodic => {

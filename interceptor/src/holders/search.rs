@@ -167,7 +167,8 @@ impl<'a, 'g> Search<'a, 'g> {
             }
             // Once all are found, only what they hold is left to see.
             if graph.is_pytorchs(vertex) {
-                self.missing_count = self.missing_count.saturating_sub(graph.is_wanted(vertex).into());
+                self.missing_count =
+                    self.missing_count.saturating_sub(graph.is_wanted(vertex).into());
             } else if self.missing_count == 0 && turn != Turn::ThroughGraphs {
                 continue;
             }
@@ -176,7 +177,7 @@ impl<'a, 'g> Search<'a, 'g> {
                 let kept = match reference.edge {
                     Edge::Graph if turn != Turn::ThroughGraphs => {
                         let entries = &mut self.graph_entries;
- entries.try_reserve(1).ok().map(|()| entries.push_back((id, reference.to)))
+                        entries.try_reserve(1).ok().map(|()| entries.push_back((id, reference.to)))
                     }
                     edge => self.reach(reference.to, Origin::From(id, edge)),
                 };
@@ -203,7 +204,10 @@ impl<'a, 'g> Search<'a, 'g> {
         self.missing_count = 0;
         self.run(Turn::Direct)?;
         self.run_through_graphs()?;
-        graph.wanted.iter().try_for_each(|&it| self.start_at(Vertex::Python(it), Root::Untraced))?;
+        graph
+            .wanted
+            .iter()
+            .try_for_each(|&it| self.start_at(Vertex::Python(it), Root::Untraced))?;
         self.run(Turn::Direct)?;
         self.run_through_graphs()
     }

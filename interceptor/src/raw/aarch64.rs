@@ -84,7 +84,9 @@ pub fn rough_cycles_per_ms() -> u64 {
 #[inline(always)]
 pub fn prefetch(address: usize) {
     // SAFETY: a hint, which never faults.
-    unsafe { asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) };
+    unsafe {
+        asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags))
+    };
 }
 
 /// Drops a pointer-authentication code.

@@ -80,7 +80,9 @@ pub fn rough_cycles_per_ms() -> u64 {
 #[inline(always)]
 pub fn prefetch(address: usize) {
     // SAFETY: a hint, which never faults.
-    unsafe { asm!("prefetcht0 [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) };
+    unsafe {
+        asm!("prefetcht0 [{}]", in(reg) address, options(nostack, readonly, preserves_flags))
+    };
 }
 
 pub fn plain_return_address(saved: usize) -> usize {

@@ -108,29 +108,24 @@ fn words(run: &Run, alike: &[&Finding]) -> Words {
             row.caller.iter().map(|caller| format!("called from {}", rows::described(caller))),
         );
     }
-    lines.extend(further_line(finding));
+    lines.extend(further_lines(finding));
     lines.push(format!("to do: {change}"));
     Words { headline: format!("{title} on {device}{who}: {cause}"), lines }
 }
 
-fn further_line(finding: &Finding) -> Option<String> {
-    match &finding.problem {
-        Problem::Leak { holder: Some(path), .. }
-        | Problem::KeptGraph { holder: Some(path), .. } => Some(format!("held by {path}")),
-        Problem::Leak { .. } | Problem::KeptGraph { .. } => {
-            (finding.account.layer == Some(Layer::Torch)).then(|| CENSUS_HINT.into())
-        }
-        Problem::EarlierFailure { called_at, .. } => {
-            let is_another_line =
-                |row: &&Row| finding.line.as_ref().is_none_or(|it| it.label != row.label);
-            Some(format!(
-                "first tried {}",
-                rows::placed(called_at.as_ref().filter(is_another_line)?)
-            ))
-        }
-        Problem::Garbage { holder, .. } => Some(format!("held by {holder}")),
-        _ => None,
-    }
+/// What else there is to look at, or how to find it.
+fn further_lines(finding: &Finding) -> Vec<String> {
+    let (holder, first_try) = match &finding.problem {
+        Problem::Leak { holder, .. } | Problem::KeptGraph { holder, .. } => (holder.as_ref(), None),
+        Problem::EarlierFailure { holder, called_at, .. } => (holder.as_ref(), called_at.as_ref()),
+        Problem::Garbage { holder, .. } => (Some(holder), None),
+        _ => return Vec::new(),
+    };
+    let is_another_line = |row: &&Row| finding.line.as_ref().is_none_or(|it| it.label != row.label);
+    let first_try =
+        first_try.filter(is_another_line).map(|row| format!("first tried {}", rows::placed(row)));
+    let hint = (finding.account.layer == Some(Layer::Torch)).then(|| CENSUS_HINT.into());
+    first_try.into_iter().chain(holder.map(|path| format!("held by {path}")).or(hint)).collect()
 }
 
 /// A title, the cause, what the line did, and the change to make.
@@ -191,7 +186,7 @@ fn explain(finding: &Finding, size: &str) -> (&'static str, String, String, Stri
                 None => "a CUDA context, often hundreds of MiB, on a GPU that the process does not use".into(),
             },
             "made".into(),
-            "choose the device before any other CUDA call (`torch.cuda.set_device`, `cudaSetDevice`), or set CUDA_VISIBLE_DEVICES".into(),
+            "choose the device before any other CUDA call (`torch.cuda.set_device`, `cudaSetDevice`), or let each process see only its own GPU".into(),
         ),
         Problem::PinnedSlack { asked_bytes, rounding_bytes, cached_bytes } => (
             "Pinned slack",

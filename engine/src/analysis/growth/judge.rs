@@ -3,8 +3,11 @@
 use super::clock::Clock;
 use super::history::{Climb, Level};
 
-/// Of passes, or of allocations that end in a failure. Otherwise it takes twice as many allocations.
+/// Of passes, or of allocations that end in a failure. Other allocations take more.
 pub const MIN_READINGS: u64 = 6;
+/// A line's heap blocks from this size on are followed apart. A few of them are easily lost among a
+/// million small ones, as those of a compiler that runs at the line's first call.
+pub const LARGE_BYTES: u64 = 64 << 10;
 /// Below this time, a climb is one act.
 pub const MIN_SPAN_NS: u64 = 100_000_000;
 /// Small host blocks have rough times, so a shorter span may look like none.
@@ -106,7 +109,12 @@ impl Climb {
         let gained_bytes = self.last.live.minus(self.start.live).bytes;
         // A request that is large beside the whole climb is a cause by itself.
         let is_failure = ending.failed_bytes.is_some_and(|bytes| bytes <= gained_bytes / 2);
-        let least_count = if is_failure { MIN_READINGS } else { 2 * MIN_READINGS };
+        let is_slow = self.is_slower_than(&SLOW, ending);
+        let least_count = match (is_failure, is_slow) {
+            (true, _) => MIN_READINGS,
+            (_, true) => MIN_READINGS + 2,
+            _ => 2 * MIN_READINGS,
+        };
         let is_before_passes = after.backward_passes > 0 || after.passes > 1;
         // The last few readings may cover most of the work, if the line has all but stopped.
         let has_stalled = self.last.clock.since(self.end.clock).allocated_bytes
@@ -114,8 +122,7 @@ impl Climb {
             && self.last.live.minus(self.end.live).bytes < gained_bytes / 12;
         (self.reading_count >= least_count && !is_before_passes && !has_stalled).then_some(())?;
 
-        let (is_unhurried, is_slow) =
-            (self.is_slower_than(&UNHURRIED, ending), self.is_slower_than(&SLOW, ending));
+        let is_unhurried = self.is_slower_than(&UNHURRIED, ending);
         // Other lines take turns with it, and blocks come and go meanwhile.
         let is_in_loop = during.switches >= 2 * MIN_READINGS.min(self.reading_count - 1);
         let has_churn = during.freed_bytes >= gained_bytes / 2;
@@ -129,18 +136,27 @@ impl Climb {
         let is_report = after.allocations <= during.allocations / 2
             && after.allocated_bytes <= during.allocated_bytes / 2
             && after.time_ns <= during.time_ns.max(SECOND_NS);
-        let is_over = (is_prompt && (is_idle || after.allocations <= during.allocations / 8 + 4))
-            || (is_idle && (is_slow || is_by_product))
+        // A server that loads a model onto a GPU, and then waits, is not as slow as this.
+        let is_trickle = self.is_slower_than(&SLOW, Ending { fills_blocks: true, ..ending });
+        let is_surely_over = (is_prompt
+            && (is_idle || after.allocations <= during.allocations / 8 + 4))
+            || (is_idle && (is_trickle || is_by_product))
             || (is_report && (is_slow || (is_in_loop && has_churn)));
+        // It may as well be a load, before work that allocates nothing.
+        let is_over = is_surely_over || (is_idle && is_in_loop && has_churn);
         let may_be_leak = is_unhurried || has_churn || ending.is_never_freed || is_failure;
 
         // What grows only in the last moments of a long run is its result.
         let is_lasting = during.allocations >= ending.clock.allocations / 5
             || during.time_ns >= self.last.clock.time_ns.saturating_sub(ending.work_start_ns) / 5;
+        // One call of a parser makes many small blocks, and frees some.
+        let is_of_large_blocks =
+            gained_bytes / LARGE_BYTES >= self.last.live.minus(self.start.live).blocks;
         let is_repeated = is_slow
             || (is_unhurried && (is_in_loop || ending.is_never_freed))
+            || (has_churn && is_of_large_blocks)
             || (is_in_loop && is_by_product && during.time_ns >= MIN_SPAN_NS);
-        let is_clear = is_failure || (is_lasting && is_repeated);
+        let is_clear = is_failure || (is_surely_over && is_lasting && is_repeated);
         (is_over && may_be_leak).then(|| Leaking { bytes_per_pass: None, ..self.leaking(is_clear) })
     }
 }

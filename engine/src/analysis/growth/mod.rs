@@ -31,7 +31,7 @@ mod series;
 pub use history::SLIGHT_BYTES;
 pub use judge::Leaking;
 pub use pile::KeptActivations;
-pub use process::{Line, ProcessGrowth};
+pub use process::{Line, ProcessGrowth, Scope};
 pub use series::Class;
 
 use crate::names::{Key, Namer, ProcessOrigins};
@@ -43,17 +43,21 @@ use std::borrow::BorrowMut;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Growth {
-    key: Key,
+    scope: Scope,
     processes: Vec<ProcessGrowth>,
 }
 
 impl Growth {
-    pub fn by(key: Key) -> Self {
-        Self { key, processes: Vec::new() }
+    pub fn new(scope: Scope) -> Self {
+        Self { scope, processes: Vec::new() }
+    }
+
+    pub fn for_findings() -> Self {
+        Self::new(Scope { is_for_findings_only: true, ..Scope::default() })
     }
 
     pub fn key(&self) -> Key {
-        self.key
+        self.scope.key
     }
 
     pub fn of(&self, process: usize) -> Option<&ProcessGrowth> {
@@ -77,9 +81,13 @@ impl<G: BorrowMut<Growth>, N> GrowthObserver<'_, G, N> {
 
 impl<G: BorrowMut<Growth>, N: BorrowMut<Namer>> Observer for GrowthObserver<'_, G, N> {
     fn meet_origins(&mut self, process: usize, origins: &Origins) {
-        let Growth { key, processes } = self.growth.borrow_mut();
+        let Growth { scope, processes } = self.growth.borrow_mut();
         let of = ProcessOrigins { run: self.run, process, origins };
-        grown(processes, process, Default::default).name_origins(self.namer.borrow_mut(), of, *key);
+        grown(processes, process, Default::default).name_origins(
+            self.namer.borrow_mut(),
+            of,
+            *scope,
+        );
     }
 
     fn renumber_origins(&mut self, process: usize, _: &mut dyn FnMut(u32) -> u32) {

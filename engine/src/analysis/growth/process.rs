@@ -2,23 +2,30 @@
 
 use super::clock::{Clocks, Passes, Side};
 use super::history::Level;
-use super::judge::{Ending, Leaking, MIN_READINGS, MIN_SPAN_NS};
+use super::judge::{Ending, LARGE_BYTES, Leaking, MIN_READINGS, MIN_SPAN_NS};
 use super::pile::KeptActivations;
 use super::series::{Class, Series};
 use crate::log::LocalAccount;
 use crate::names::{Key, Label, Namer, ProcessOrigins};
 use crate::replay::{Change, Event, Failure, Interner, Kind};
 use foldhash::quality::FixedState;
-use memhook_common::FastMap;
+use memhook_common::{FastMap, FastSet};
 use memhook_format::record::{Layer, Phase, Place};
 use serde::{Deserialize, Serialize};
 use std::hash::BuildHasher;
 
-/// In place of the series of an origin that is part of an import.
+/// In place of the series of an origin that is left out, as imports are.
 const NO_SERIES: u32 = u32::MAX;
-/// A line's heap blocks from this size on are followed apart. A few of them are easily lost among a
-/// million small ones, as those of a compiler that runs at the line's first call.
-const LARGE_BYTES: u64 = 64 << 10;
+
+/// How series are named, and which are left out.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Scope {
+    pub key: Key,
+    pub skips_host: bool,
+    /// Host blocks with no frame of Python's or of own code go by their library. Their functions
+    /// would take the symbols of every large library that has a static object.
+    pub is_for_findings_only: bool,
+}
 
 /// What the blocks of one series have in common. A helper's line has a series for each caller, so that
 /// one caller's load or spike does not hide another's leak.
@@ -86,27 +93,40 @@ pub struct ProcessGrowth {
 }
 
 impl ProcessGrowth {
-    pub(super) fn name_origins(&mut self, namer: &mut Namer, of: ProcessOrigins, key: Key) {
+    pub(super) fn name_origins(&mut self, namer: &mut Namer, of: ProcessOrigins, scope: Scope) {
         for id in self.origins.len() as u32..of.origins.origins.values().len() as u32 {
-            let named = match namer.is_import(of, id) {
+            let is_on_host = of.origins.origins.get(id).account.place() == Place::Host;
+            let named = match (is_on_host && scope.skips_host) || namer.is_import(of, id) {
                 true => NamedOrigin { series: NO_SERIES, ..NamedOrigin::default() },
-                false => self.name(namer, of, id, key),
+                false => self.name(namer, of, id, scope),
             };
             self.origins.push(named);
         }
         self.series.resize_with(self.lines.values().len(), Series::default);
     }
 
-    fn name(&mut self, namer: &mut Namer, of: ProcessOrigins, id: u32, key: Key) -> NamedOrigin {
-        let (origin, line) = (of.origins.origins.get(id), namer.label(of, id, Key::Line));
+    fn name(
+        &mut self,
+        namer: &mut Namer,
+        of: ProcessOrigins,
+        id: u32,
+        scope: Scope,
+    ) -> NamedOrigin {
+        let origin = of.origins.origins.get(id);
         let (account, class) = (origin.account, of.origins.traits_of(id).role.into());
         // With no stacks there is only one line, and all work is the program's.
         let is_own_code = origin.stack == 0 || namer.is_own_code(of, id);
         let side = Side { is_gpu: account.place() != Place::Host, is_own_code };
+        let is_unnamed = scope.is_for_findings_only
+            && !side.is_gpu
+            && !is_own_code
+            && !namer.is_in_python(of, id);
+        let line = namer.label(of, id, if is_unnamed { Key::Library } else { Key::Line });
         let line_hash = FixedState::with_seed(0).hash_one(&line) as u32;
-        let (label, caller) = match key {
-            Key::Line if line.allocator.is_none() => (line, namer.caller(of, id)),
-            _ => (namer.label(of, id, key), None),
+        let (label, caller) = match scope.key {
+            Key::Line if line.allocator.is_some() => (line, None),
+            Key::Line => (line, namer.caller(of, id)),
+            key => (namer.label(of, id, key), None),
         };
         let line = Line { label, caller, account, class, side, is_large: false };
         let is_large = account.layer() == Some(Layer::Heap);
@@ -133,7 +153,7 @@ impl ProcessGrowth {
         for ((line, series), new_id) in
             lines.into_iter().zip(self.series.drain(..)).zip(&mut new_ids)
         {
-            if !series.is_spent() {
+            if !series.is_spent() || line.class == Class::Model {
                 *new_id = self.lines.id(line);
                 *memhook_common::grown(&mut kept, *new_id as usize, Series::default) = series;
             }
@@ -312,14 +332,18 @@ impl ProcessGrowth {
             failed_bytes: failed.and(last_failure).map(|it| it.bytes),
             goes_on: now.since(clock).allocated_bytes > clock.allocated_bytes / 64,
             is_never_freed: self.has_ended,
-            fills_blocks: matches!(line.account.layer(), Some(Layer::Heap | Layer::Mmap))
-                || (place == Place::Host && line.account.is_framework()),
+            fills_blocks: matches!(
+                line.account.layer(),
+                Some(Layer::Heap | Layer::Mmap | Layer::Pinned)
+            ) || (place == Place::Host && line.account.is_framework()),
         }
     }
 
-    fn all(&self) -> impl Iterator<Item = (&Line, &Series)> {
+    fn all(&self, failures: &[Failure]) -> impl Iterator<Item = (&Line, &Series)> {
         // Until its first backward pass, all that a training job does may be one step.
-        let is_in_first_step = self.is_training && self.clocks.shared.backward_passes == 0;
+        let is_in_first_step = self.is_training
+            && self.clocks.shared.backward_passes == 0
+            && (!self.has_ended || !failures.is_empty());
         let all = self.lines.values().iter().zip(&self.series);
         all.filter(move |(line, _)| !(is_in_first_step && line.class == Class::Activations))
     }
@@ -328,9 +352,18 @@ impl ProcessGrowth {
         &'a self,
         failures: &'a [Failure],
     ) -> impl Iterator<Item = (&'a Line, Leaking)> {
-        self.all().filter_map(|(line, series)| {
+        // The weights that a line makes on the host are its heap blocks too.
+        let models = self.lines.values().iter().filter(|line| line.class == Class::Model);
+        let loading: FastSet<_> = models.map(|line| &line.label).collect();
+        self.all(failures).filter_map(move |(line, series)| {
             let work_end_ns = self.work_end_ns.filter(|_| line.side.is_own_code);
-            Some((line, series.leaking(self.ending(line, failures), work_end_ns)?))
+            let ending = self.ending(line, failures);
+            let by_allocations = || {
+                series
+                    .leaking_by_allocations(ending, work_end_ns)
+                    .filter(|_| !loading.contains(&line.label))
+            };
+            Some((line, series.leaking_by_passes(ending.clock).or_else(by_allocations)?))
         })
     }
 
@@ -338,7 +371,7 @@ impl ProcessGrowth {
         &'a self,
         failures: &'a [Failure],
     ) -> impl Iterator<Item = (&'a Line, KeptActivations)> {
-        self.all().filter(|(line, _)| line.class == Class::Activations).filter_map(
+        self.all(failures).filter(|(line, _)| line.class == Class::Activations).filter_map(
             |(line, series)| {
                 Some((
                     line,

@@ -147,21 +147,22 @@ impl Series {
         Some((Leaking { grown_to, ..leaking }, [climb.start, climb.end]))
     }
 
-    pub fn leaking(&self, ending: Ending, work_end_ns: Option<u64>) -> Option<Leaking> {
-        let by_passes = || {
-            let climb = self.by_pass.as_ref()?.0.climb()?;
-            let leaking = climb.over_passes(ending.clock)?;
-            let is_intact = self.live >= climb.last.live;
-            Some(Leaking {
-                grown_to: if is_intact {
-                    leaking.grown_to.min(self.live)
-                } else {
-                    leaking.grown_to
-                },
-                ..leaking
-            })
-        };
-        by_passes().or_else(|| Some(self.by_allocations(ending, work_end_ns)?.0))
+    pub fn leaking_by_passes(&self, end: Clock) -> Option<Leaking> {
+        let climb = self.by_pass.as_ref()?.0.climb()?;
+        let leaking = climb.over_passes(end)?;
+        let is_intact = self.live >= climb.last.live;
+        Some(Leaking {
+            grown_to: if is_intact { leaking.grown_to.min(self.live) } else { leaking.grown_to },
+            ..leaking
+        })
+    }
+
+    pub fn leaking_by_allocations(
+        &self,
+        ending: Ending,
+        work_end_ns: Option<u64>,
+    ) -> Option<Leaking> {
+        Some(self.by_allocations(ending, work_end_ns)?.0)
     }
 
     /// For a series of activations. Code that calls no module has no passes, and shows only a leak.

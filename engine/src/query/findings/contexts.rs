@@ -1,62 +1,81 @@
 //! `stray_context`: a context on a GPU where its process holds no memory.
 
 use super::{Finding, MIB, Problem};
-use crate::log::LocalAccount;
+use crate::analysis::SampledGpu;
 use crate::names::{Key, Namer};
 use crate::query::sources::Sources;
-use memhook_format::record::{Layer, Place};
+use crate::replay::Account;
+use std::collections::BTreeMap;
 
 /// PyTorch takes a segment of 2 MiB for the one small tensor with which a process touches a device.
 const TOKEN_BYTES: u64 = 4 * MIB;
 
-/// The positions in `Run::devices` of the GPUs where a process has held more than a token.
-fn used_gpus(sources: &Sources, process: usize) -> Vec<usize> {
-    let used = sources
-        .totals
-        .of_process(process)
+/// By position in `Run::devices`, the most that a process has had in any layer.
+fn peaks_by_gpu(sources: &Sources, process: usize) -> BTreeMap<usize, u64> {
+    let mut peaks = BTreeMap::<usize, u64>::new();
+    for (account, figures) in sources.totals.of_process(process) {
+        if let Some(gpu) = sources.account(process, *account).gpu {
+            let peak = peaks.entry(gpu).or_default();
+            *peak = figures.peak_bytes.max(*peak);
+        }
+    }
+    peaks
+}
+
+/// Each GPU where the process has a context, with that one's origin. Only samples show one that the
+/// runtime has made by a route of its own.
+fn contexts(sources: &Sources, process: usize) -> BTreeMap<usize, Option<u32>> {
+    let about = &sources.run.processes[process];
+    let sampled = sources.samples.iter().flat_map(|(sampled, _)| &sampled.gpus);
+    // The samples of a pid are those of its last image too.
+    let is_listed = |it: &&SampledGpu| {
+        about.successor.is_none()
+            && sources.run.devices[it.gpu].host == about.host
+            && it.by_pid.contains_key(&about.info.pid)
+    };
+    let hooked = sources.processes[&process]
+        .evidence
+        .contexts
         .iter()
-        .filter(|(_, figures)| figures.peak_bytes > TOKEN_BYTES);
-    used.filter_map(|&(account, _)| sources.account(process, account).gpu).collect()
+        .rev()
+        .filter_map(|context| Some((context.gpu(about)?, Some(context.origin))));
+    sampled.filter(is_listed).map(|it| (it.gpu, None)).chain(hooked).collect()
+}
+
+/// Another process that runs at the same time has real work on that GPU.
+fn is_needed_by_another(sources: &Sources, process: usize, gpu: usize) -> bool {
+    let start_ns = |id: usize| sources.run.processes[id].start_ns;
+    sources.processes.iter().any(|(&other, so_far)| {
+        let overlaps = start_ns(other) < sources.processes[&process].time_ns
+            && start_ns(process) < so_far.time_ns;
+        overlaps && peaks_by_gpu(sources, other).get(&gpu) > Some(&TOKEN_BYTES)
+    })
 }
 
 pub fn stray_contexts(sources: &Sources, process: usize, namer: &mut Namer) -> Vec<Finding> {
-    let (contexts, mut findings) =
-        (&sources.processes[&process].evidence.contexts, Vec::<Finding>::new());
-    for context in contexts.iter().filter(|it| matches!(it.place, Place::Gpu(_))) {
-        let Some(local) = LocalAccount::new(Layer::Driver as u64, context.place) else { continue };
-        let (account, used) = (sources.account(process, local), used_gpus(sources, process));
-        let Some(gpu) = account.gpu.filter(|gpu| !used.contains(gpu)) else { continue };
-        // A program that has its one GPU to itself and needs little of it does no harm. Nor does one of
-        // several that take turns on it with a few small tensors each.
-        let is_needed_by_another = || {
-            sources.peak_bytes(process, local) == 0
-                && sources.processes.keys().any(|&other| {
-                    let (this, that) = (sources.processes[&process], sources.processes[&other]);
-                    let overlaps = sources.run.processes[other].start_ns < this.time_ns
-                        && sources.run.processes[process].start_ns < that.time_ns;
-                    overlaps && used_gpus(sources, other).contains(&gpu)
-                })
+    let (about, peaks) = (&sources.run.processes[process], peaks_by_gpu(sources, process));
+    let works_elsewhere = peaks.values().any(|&bytes| bytes > TOKEN_BYTES);
+    let stray = contexts(sources, process).into_iter().filter_map(|(gpu, origin)| {
+        let held_bytes = peaks.get(&gpu).copied().unwrap_or(0);
+        // A program that needs little of the one GPU that it has does no harm.
+        let is_stray = match works_elsewhere {
+            true => held_bytes <= TOKEN_BYTES,
+            false => held_bytes == 0 && is_needed_by_another(sources, process, gpu),
         };
-        if (used.is_empty() && !is_needed_by_another())
-            || findings.iter().any(|it| it.account == account)
-        {
-            continue;
-        }
-        let label = namer.label(sources.of(process), context.origin, Key::Line);
+        (is_stray && sources.processes[&process].is_complete).then_some(())?;
+        let label = origin.map(|origin| namer.label(sources.of(process), origin, Key::Line));
+        let line = label.map(|label| sources.row(namer, process, label));
         let finding = Finding::new(
             Problem::StrayContext,
-            account,
+            Account::driver_of(sources.run, gpu),
             process,
             0,
-            Some(sources.row(namer, process, label)),
+            line,
         );
-        let pid = sources.run.processes[process].info.pid;
         let sampled_bytes =
-            sources.samples.and_then(|(sampled, _)| sampled.gpu(gpu)?.by_pid.get(&pid).copied());
-        let bytes = sampled_bytes
-            .map(|it| it.saturating_sub(sources.peak_bytes(process, local)))
-            .filter(|&it| it > 0);
-        findings.push(Finding { bytes, ..finding });
-    }
-    findings
+            sources.samples.and_then(|(sampled, _)| sampled.gpu(gpu)?.by_pid.get(&about.info.pid));
+        let bytes = sampled_bytes.map(|it| it.saturating_sub(held_bytes)).filter(|&it| it > 0);
+        Some(Finding { bytes, ..finding })
+    });
+    stray.collect()
 }

@@ -30,6 +30,12 @@ fn samples(sources: &Sources, id: usize) -> Vec<(ProcessReading, AroundSample)> 
     of_process.unwrap_or_default()
 }
 
+/// A process that was killed has lived at least until its last sample.
+fn last_seen_ns(sources: &Sources, process: usize) -> u64 {
+    let sampled_ns = samples(sources, process).last().map_or(0, |it| it.0.time_ns);
+    sources.processes[&process].time_ns.max(sampled_ns)
+}
+
 /// What a process held at an account's peak, apart from its imports.
 fn held_at_peak(
     sources: &Sources,
@@ -38,8 +44,8 @@ fn held_at_peak(
     namer: &mut Namer,
 ) -> Vec<Held> {
     let account = sources.replayed.accounts.find(process, local);
-    let mut held = account.map(|id| sources.at_peak.in_account(id)).unwrap_or_default();
-    held.retain(|it| it.process == process && !namer.is_import(sources.of(process), it.origin));
+    let mut held = account.map(|id| sources.at_peak.of_process(id, process)).unwrap_or_default();
+    held.retain(|it| !namer.is_import(sources.of(process), it.origin));
     held
 }
 
@@ -103,21 +109,25 @@ fn copied_line(
 pub fn copies_on_write(sources: &Sources, namer: &mut Namer) -> Vec<Finding> {
     // By parent and worker: from when to when it had them, and how many bytes.
     let mut copies = BTreeMap::<usize, Vec<(usize, [u64; 2], u64)>>::new();
-    for (&worker, so_far) in &sources.processes {
+    for &worker in sources.processes.keys() {
         let about = &sources.run.processes[worker];
-        let Some(parent) = about.parent.filter(|_| about.is_fork()) else { continue };
+        let Some(parent) =
+            about.parent.filter(|it| about.is_fork() && sources.processes.contains_key(it))
+        else {
+            continue;
+        };
         // Once the parent has gone, all its pages are the worker's alone.
-        let parent_end_ns = sources.replayed.outcomes.get(&parent).map_or(0, |it| it.end_ns);
+        let parent_end_ns = last_seen_ns(sources, parent);
         let copied = samples(sources, worker).into_iter().filter_map(|(reading, asked)| {
             let least_bytes = MIN_BYTES.max(reading.anonymous_bytes / 20 * 3);
             asked
                 .copied_bytes(&reading)
-                .filter(|&it| it >= least_bytes && reading.time_ns < parent_end_ns)
+                .filter(|&it| it >= least_bytes && reading.time_ns <= parent_end_ns)
         });
-        if let Some(bytes) = copied.max().filter(|_| sources.processes.contains_key(&parent)) {
+        if let Some(bytes) = copied.max() {
             copies.entry(parent).or_default().push((
                 worker,
-                [about.start_ns, so_far.time_ns],
+                [about.start_ns, last_seen_ns(sources, worker)],
                 bytes,
             ));
         }
@@ -153,8 +163,8 @@ fn own_allocator(
     (sources.peak_bytes(process, MMAP) >= MIN_ARENA_BYTES).then_some(())?;
     for held in held_at_peak(sources, process, MMAP, namer) {
         // With no setting and no line of the user's, there is nothing to do about it.
-        if let Some(allocator) = namer.label(of, held.origin, Key::Line).allocator
-            && namer.is_own_code(of, held.origin)
+        if namer.is_own_code(of, held.origin)
+            && let Some(allocator) = namer.label(of, held.origin, Key::Line).allocator
             && (allocator.setting().is_some()
                 || namer.running_line(of, held.origin).source.is_some())
         {
@@ -171,11 +181,11 @@ fn own_allocator(
     let bytes_per_second =
         leaks.iter().find(is_own).filter(|it| it.clear_bytes > 0).map(|it| it.bytes_per_second);
 
-    let held =
-        sources.at_peak.in_account(sources.replayed.accounts.find(process, MMAP)?).into_iter();
-    let is_its = |it: &Held| {
-        it.process == process && namer.label(of, it.origin, Key::Line).allocator == Some(allocator)
-    };
+    let held = sources
+        .at_peak
+        .of_process(sources.replayed.accounts.find(process, MMAP)?, process)
+        .into_iter();
+    let is_its = |it: &Held| namer.label(of, it.origin, Key::Line).allocator == Some(allocator);
     let bytes: u64 = held.filter(is_its).map(|it| it.bytes).sum();
     // Some allocators map a GiB at their first use. Samples tell how much of that was ever touched.
     let touched =

@@ -27,6 +27,9 @@ pub fn thread_stacks(sources: &Sources, process: usize, namer: &mut Namer) -> Op
     let so_far = Some(sources.processes[&process]).filter(|it| it.is_complete)?;
     let (stacks, mut lines) =
         (&so_far.evidence.thread_stacks, BTreeMap::<(Label, ThreadFate), (u64, Vec<u64>)>::new());
+    // Most programs have too few for their lines to be worth naming.
+    let ended_count = stacks.live().filter(|it| it.has_ended).count().max(stacks.joined_late.len());
+    (ended_count >= MIN_UNJOINED_COUNT || stacks.live().count() >= LARGE_COUNT).then_some(())?;
     let live = stacks.live().map(|it| {
         (it, if it.has_ended { ThreadFate::NeverJoined } else { ThreadFate::NeverEnded })
     });

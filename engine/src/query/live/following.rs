@@ -48,7 +48,7 @@ impl SoFar {
             disordered: BTreeSet::new(),
             time_ns: 0,
             observers: (Totals::new(CURVE_BUCKETS), holdings),
-            growth: Growth::default(),
+            growth: Growth::for_findings(),
         }
     }
 }

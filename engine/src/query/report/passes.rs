@@ -91,7 +91,7 @@ fn summarise(
     let sampled = Sampled::of_each(run, &requests, MAX_READINGS / parts.len().div_ceil(8));
     let new = sampled.iter().map(|sampled| Measures::new(run, sampled));
     let mut scopes = Scopes::new(selections.iter().map(Selection::processes).zip(new));
-    let detail = Detail { traits: true, ..Detail::of(Stacks::Lines).compacting() };
+    let detail = Detail { traits: true, heap_pins: true, ..Detail::of(Stacks::Lines).compacting() };
     let growing = GrowthObserver { run, growth: &mut growth, namer: &mut *namer };
     let replayed = &selection.replay(detail, &mut (&mut scopes, growing));
     let report = |(position, measures): (usize, _)| {

@@ -44,7 +44,7 @@ impl Measured<'_> {
         let processes: Vec<_> = selection.processes().iter().map(|&id| self.process(id)).collect();
         let end_ns = processes.iter().map(|process| process.end_ns).max().unwrap_or(0);
         let accounts = self.merged_accounts(end_ns);
-        let gpus = gpus::summarise(run, &measures.splits, sampled.gpus.clone());
+        let gpus = gpus::summarise(run, replayed, &measures.splits, sampled.gpus.clone());
         let line = |process, origin, bytes| {
             options.lines.map(|_| Row::of_request(namer, self.of(process), origin, bytes))
         };
@@ -84,6 +84,11 @@ impl Measured<'_> {
         }
         let featured = self.featured(&accounts, options.lines, namer);
         let mut warnings = selection::warnings(run, replayed, namer);
+        // A missing binary matters only to an answer that has names.
+        if options.lines.or(options.leaks).is_none() && findings.is_empty() {
+            let notices = namer.notices();
+            warnings.retain(|warning| !notices.contains(warning));
+        }
         warnings.extend(
             selection::lack_of_traits(replayed).filter(|_| options.leak_key.is_of_tensors()),
         );

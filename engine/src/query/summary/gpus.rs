@@ -1,6 +1,7 @@
 //! Sets a GPU's exact figures beside the sampled ones: what nvidia-smi shows is made of.
 
 use crate::analysis::{GpuReading, SampledGpu, Split, Splits};
+use crate::replay::Replayed;
 use crate::run::Run;
 
 #[derive(Debug, Default)]
@@ -9,6 +10,8 @@ pub struct GpuSummary {
     pub split: Option<Split>,
     pub unseen: Unseen,
     pub sampled: Option<SampledGpu>,
+    /// The run has had a context there, and has never asked for memory.
+    pub has_only_context: bool,
 }
 
 /// The parts of a GPU's use that only samples can give. `None` is unknown.
@@ -18,8 +21,23 @@ pub struct Unseen {
     pub other_processes_bytes: Option<u64>,
 }
 
-pub fn summarise(run: &Run, splits: &Splits, sampled: Vec<SampledGpu>) -> Vec<GpuSummary> {
-    let of_gpu = |gpu| GpuSummary { split: splits.of(gpu), ..GpuSummary::default() };
+pub fn summarise(
+    run: &Run,
+    replayed: &Replayed,
+    splits: &Splits,
+    sampled: Vec<SampledGpu>,
+) -> Vec<GpuSummary> {
+    let has_context = |gpu: usize| {
+        replayed.outcomes.iter().any(|(&process, outcome)| {
+            outcome.evidence.contexts.iter().any(|it| it.gpu(&run.processes[process]) == Some(gpu))
+        })
+    };
+    let of_gpu = |gpu| GpuSummary {
+        split: splits.of(gpu),
+        has_only_context: replayed.accounts.list.iter().all(|it| it.gpu != Some(gpu))
+            && has_context(gpu),
+        ..GpuSummary::default()
+    };
     let mut gpus: Vec<_> = (0..run.devices.len()).map(of_gpu).collect();
     for sampled in sampled {
         let gpu = &mut gpus[sampled.gpu];

@@ -47,8 +47,7 @@ impl Ranks {
             let ProcessSummary { id, accounts, .. } = &processes[main];
             let account =
                 accounts[accounts::featured(&AccountSummary::candidates(accounts))?.id].id?;
-            let mut held = measured.measures.at_peak.in_account(account);
-            held.retain(|it| it.process == *id);
+            let held = measured.measures.at_peak.of_process(account, *id);
             (!held.is_empty())
                 .then(|| rows::group(namer, |process| measured.of(process), &held, Key::Line))
         };

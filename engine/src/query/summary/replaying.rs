@@ -3,7 +3,7 @@
 use super::assemble::Measured;
 use super::data::{Summary, SummaryOptions};
 use super::measures::Measures;
-use crate::analysis::{Growth, GrowthObserver, Sampled};
+use crate::analysis::{Growth, GrowthObserver, GrowthScope, Sampled};
 use crate::names::{Key, Namer};
 use crate::query::rows::RowOptions;
 use crate::query::selection::Selection;
@@ -62,6 +62,7 @@ fn detail(selection: &Selection, options: SummaryOptions) -> Detail {
             Stacks::None
         }),
         traits: options.has_tensors || options.needs_growth(),
+        heap_pins: options.has_findings && !selection.run.samples.is_empty(),
         ..of_key.compacting()
     }
 }
@@ -69,9 +70,14 @@ fn detail(selection: &Selection, options: SummaryOptions) -> Detail {
 impl<'a> SummaryInProgress<'a> {
     pub fn new(selection: &Selection<'a>, options: SummaryOptions) -> Self {
         let sampled = selection.sampled();
+        let scope = GrowthScope {
+            key: options.leak_key,
+            skips_host: !selection.accounts.may_match_host(),
+            is_for_findings_only: options.leaks.is_none(),
+        };
         let (measures, growth) = (
             Measures::new(selection.run, &sampled),
-            options.needs_growth().then(|| Growth::by(options.leak_key)),
+            options.needs_growth().then(|| Growth::new(scope)),
         );
         Self::of(selection, sampled, (options, SavedReplay::default(), measures, growth))
     }

@@ -34,6 +34,15 @@ pub struct TensorSummary {
     pub is_inferred: bool,
 }
 
+impl TensorSummary {
+    /// On the host, weights often stay in their mapped file, and most of the rest has no role.
+    pub fn says_much(&self) -> bool {
+        let is_mostly_other =
+            |&(role, bytes): &(Role, u64)| role == Role::Other && bytes > self.total_bytes / 4 * 3;
+        self.account.is_on_gpu() || !self.roles.iter().any(is_mostly_other)
+    }
+}
+
 #[derive(Debug)]
 pub struct ModuleRow {
     /// With `*` in place of the index of repeated layers.

@@ -12,6 +12,7 @@ pub use censuses::{Census, Holder};
 pub use pins::Pin;
 pub(super) use pins::of_segments as segment_pins;
 
+use crate::run::Process;
 use memhook_format::record::Place;
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,14 @@ pub struct Context {
     pub number: u64,
     pub place: Place,
     pub origin: u32,
+}
+
+impl Context {
+    /// A position in `Run::devices`.
+    pub fn gpu(&self, process: &Process) -> Option<usize> {
+        let Place::Gpu(ordinal) = self.place else { return None };
+        process.device_of(ordinal)
+    }
 }
 
 /// Ways to save memory that a program is seen to use.

@@ -76,9 +76,8 @@ fn is_primary_active(ordinal: u16) -> Option<bool> {
 /// `(out, device)`. The runtime calls this inside any of its functions, which may be a hooked one
 /// that has yet to be recorded.
 pub fn retain_primary(call: &CudaCall) -> usize {
-    let ordinal = call.argument(1) as u16;
-    let (was_active, status) = (is_primary_active(ordinal), call.pass());
-    if (was_active, status) == (Some(false), SUCCESS) {
+    let (ordinal, status) = (call.argument(1) as u16, call.pass());
+    if status == SUCCESS {
         record_begin(primary(ordinal), ordinal);
     }
     status

@@ -136,7 +136,10 @@ impl<'g> Object<'g> {
     /// Only for one that the collector tracks, a plain container or an array.
     #[inline(always)]
     fn referents<F: FnMut(Self) -> bool>(self, look: F) {
-        extern "C" fn visit<'g, F: FnMut(Object<'g>) -> bool>(address: usize, context: usize) -> i32 {
+        extern "C" fn visit<'g, F: FnMut(Object<'g>) -> bool>(
+            address: usize,
+            context: usize,
+        ) -> i32 {
             // SAFETY: the context below, and an object that the traversed one owns.
             unsafe {
                 let (gil, look) = &mut *(context as *mut (&'g Gil, F));

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 pub fn to_json(run: &Run, summary: &Summary) -> Value {
     let [out_of_memory, killed_for_memory] = verdict_json(summary);
-    let gpus = run.devices.iter().zip(&summary.gpus);
+    let gpus = run.devices.iter().zip(&summary.gpus).filter(|(_, gpu)| !gpu.has_only_context);
     json!({
         "schema": JSON_SCHEMA,
         "duration_ns": summary.end_ns,
@@ -82,7 +82,7 @@ fn process_json(run: &Run, summary: &ProcessSummary) -> Value {
 fn gpu_json(
     run: &Run,
     device: &Device,
-    GpuSummary { split, unseen, sampled }: &GpuSummary,
+    GpuSummary { split, unseen, sampled, .. }: &GpuSummary,
 ) -> Value {
     let split = split.map(|split| {
         json!({

@@ -26,7 +26,7 @@ pub fn write_gpu(
     device: &Device,
     gpu: &GpuSummary,
 ) -> io::Result<()> {
-    let GpuSummary { split: Some(split), unseen, sampled } = gpu else { return Ok(()) };
+    let GpuSummary { split: Some(split), unseen, sampled, .. } = gpu else { return Ok(()) };
     let about: Vec<_> =
         device.info.name.clone().into_iter().chain(device.info.capacity_bytes.map(bytes)).collect();
     let about = if about.is_empty() { String::new() } else { format!(" ({})", about.join(", ")) };

@@ -100,5 +100,5 @@ pub fn write(
         }
         table.write(out)?;
     }
-    writeln!(out)
+    Ok(())
 }

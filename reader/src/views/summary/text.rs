@@ -82,8 +82,9 @@ fn write_in(
         }
         writeln!(out)?;
     }
-    if let Some(tensors) = &summary.tensors {
+    if let Some(tensors) = summary.tensors.as_ref().filter(|it| it.says_much()) {
         tensors::write(out, style, run, tensors, room.modules)?;
+        writeln!(out)?;
     }
     writeln!(out, "{}", style.heading(&title(run, summary)))?;
     let shown = write_accounts(out, run, summary, room.accounts)?;
@@ -94,6 +95,10 @@ fn write_in(
     if let Some(featured) = &summary.featured {
         write_top_lines(out, style, run, featured)?;
         rows::write_hint(out, run, &featured.larger_mappings)?;
+    }
+    if let Some(tensors) = summary.tensors.as_ref().filter(|it| !it.says_much()) {
+        writeln!(out)?;
+        tensors::write(out, style, run, tensors, 0)?;
     }
     let mut drivers: Vec<_> = summary.accounts.iter().collect();
     drivers.retain(|it| it.account.layer == Some(Layer::Driver));
