@@ -20,6 +20,6 @@ kept = []
 for batch in torch.utils.data.DataLoader(Rows(), batch_size=4, num_workers=2):
     kept.append(batch.clone())
 if (pid := os.fork()) == 0:
-    sys.exit(len([batch.clone() for batch in kept]))
+    sys.exit(len([batch[0, :9].clone() for batch in kept]))
 print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 print(sum(int(batch.sum()) for batch in kept))

@@ -13,6 +13,7 @@ import torch
 
 DEVICE = sys.argv[1]
 KIB = 1024
+NO_OBJECT = "(no Python object)"
 seen = {}
 
 
@@ -20,18 +21,18 @@ def block(kib):
     return torch.empty(kib * KIB, dtype=torch.uint8, device=DEVICE)
 
 
-def fail():
+def fail(attempt=lambda: block(1 << 45)):
     try:
-        block(1 << 45)
+        attempt()
     except RuntimeError:
         return
 
 
-def census():
+def census(*attempt):
     """A failure brings one about."""
     if DEVICE == "cuda":
         seen["allocated"] = torch.cuda.memory_allocated()
-    fail()
+    fail(*attempt)
 
 
 def play(scenes):

@@ -1,6 +1,6 @@
-"""A job that never fails and leaves nothing at exit. Arguments: the device, and the kind of job."""
+"""A job that never fails and has no census at exit. Arguments: the device, and the kind of job."""
 
-import gc
+import os
 import sys
 import threading
 import time
@@ -8,7 +8,7 @@ import time
 import torch
 from holders_common import DEVICE, block
 
-SECONDS = 3
+SECONDS = 2
 
 
 class Step:
@@ -28,6 +28,8 @@ def rounds():
 
 
 def cyclic():
+    # Garbage takes a search of all objects, which a run must be long enough to afford.
+    time.sleep(3)
     for _ in rounds():
         Step(is_cyclic=True)
 
@@ -57,4 +59,4 @@ def training():
 
 
 globals()[sys.argv[2]]()
-gc.collect()
+os._exit(0)

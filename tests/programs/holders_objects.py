@@ -120,6 +120,13 @@ def shortest():
     )
 
 
+def huge():
+    global rows
+    rows = [None] * 200_000 + [block(1)]
+    census()
+    return in_bytes({"__main__.rows[*]": 1})
+
+
 def library():
     types.cache = {0: block(1)}
     census()

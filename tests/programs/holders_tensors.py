@@ -2,7 +2,7 @@
 
 import torch
 import torch._dynamo  # Or several scenes would each import it.
-from holders_common import DEVICE, KIB, block, census, play
+from holders_common import DEVICE, KIB, NO_OBJECT, block, census, play
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -96,8 +96,7 @@ def graph():
     return {
         "__main__.net.parameters()": size(*net.parameters()),
         "__main__.net.buffers()": size(*net.buffers()),
-        "__main__.losses[*]": size(*losses),
-        "__main__.losses[*] graph": 3 * (size(*saved, *state) - size(*state)),
+        "__main__.losses[*]": size(*losses) + 3 * (size(*saved, *state) - size(*state)),
     }
 
 
@@ -129,13 +128,10 @@ def custom_graphs():
     census()
     return {
         "__main__.leaf": KIB,
-        "__main__.custom": KIB,
-        "__main__.custom graph": 14 * KIB,
-        "__main__.packed": KIB,
-        "__main__.packed graph": 32 * KIB,
-        "__main__.checkpointed": 16 * KIB,
-        "__main__.checkpointed graph": 16 * KIB,
-        "__main__.node graph": 64 * KIB,
+        "__main__.custom": (1 + 14) * KIB,
+        "__main__.packed": (1 + 32) * KIB,
+        "__main__.checkpointed": (16 + 16) * KIB,
+        "__main__.node": 64 * KIB,
     }
 
 
@@ -156,28 +152,22 @@ def shared_with_garbage():
     base, saved = block(1), floats(2, requires_grad=True)
     view, output = base[1:], saved.sin()
     native = block(4)
-    _capsule = torch.utils.dlpack.to_dlpack(native)
+    _capsule = torch.utils.dlpack.to_dlpack(native.detach())
     bury(base, saved, native)
     del base, saved, native
     census()
-    return {"__main__.view": KIB, "__main__.output": 2 * KIB, "__main__.output graph": 2 * KIB}
+    return {"__main__.view": KIB, "__main__.output": 4 * KIB, NO_OBJECT: 4 * KIB}
 
 
 def failure_in_backward():
-    class Failing(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, value):
-            return value + value
-
-        @staticmethod
-        def backward(ctx, gradient):
-            _scratch = block(8)
-            census()
-            return gradient
-
-    global loss
-    loss = Failing.apply(floats(4, requires_grad=True).exp()).sum()
-    loss.backward()
+    """On a GPU the error comes from another thread than the one that raises it."""
+    global leaf, loss
+    leaf = floats(4, requires_grad=True)
+    loss = leaf.exp()[:1].expand(1 << 45)[:1].sum()
+    expected = {"__main__.leaf": 4 * KIB, "__main__.loss": size(loss) + 4 * KIB}
+    seed = torch.ones_like(loss)
+    census(lambda: loss.backward(seed))
+    return expected | {"failure_in_backward() local seed": size(seed)}
 
 
 play(globals())

@@ -7,7 +7,6 @@ use super::search::{Origin, Root, Search, Turn};
 use super::{freed, unreached};
 use crate::raw::address_set::AddressSet;
 use crate::raw::autograd::{Kind, Native};
-use crate::raw::clock;
 use crate::raw::cpython::{Collector, Gil, Object, RunningCall};
 use crate::raw::probe::Probe;
 use crate::recorder::lane::Timing;
@@ -16,11 +15,9 @@ use memhook_format::record::{CensusOccasion, Record, holder_flags};
 
 /// Paths are small blocks, for which a lack of memory is fatal. So this much must be free first.
 const ROOM_FOR_PATHS_BYTES: usize = 8 << 20;
-/// So many tensors are likely to be the operands of running expressions, which no variable names.
+/// So many tensors that no variable names are likely to be the operands of running expressions. Only
+/// a search of all objects could prove it.
 const MAX_OPERANDS: usize = 4;
-/// Proving that means a search of all objects, which takes several times as long as the rest. A
-/// periodic census leaves it out unless it is allowed this many times what it has taken so far.
-const AMPLE_ALLOWANCE: u64 = 16;
 
 /// A name in `sys.modules`, and its module.
 type Module<'g> = (Object<'g>, Object<'g>);
@@ -31,21 +28,23 @@ pub fn take(
     collector: Collector,
     probe: Probe,
     occasion: CensusOccasion,
-    Allowance { start_ns, deadline_ns }: Allowance,
+    allowance: Allowance,
 ) -> Option<()> {
     has_room()?;
     let watch = freed::Watch::start();
-    let graph = Graph::read(collector, probe, deadline_ns)?;
+    let graph = Graph::read(collector, probe, allowance.first_deadline_ns)?;
     let mut search = Search::new(&graph);
     let is_periodic = occasion == CensusOccasion::Periodic;
     let modules = fence_off_modules(gil, &mut search)?;
     let has_searched_own = search_own_roots(gil, &modules, &mut search).is_some();
-    let is_ample = (clock::monotonic_ns() - start_ns) * AMPLE_ALLOWANCE <= deadline_ns - start_ns;
-    let is_enough =
-        is_periodic && !is_ample && (1..=MAX_OPERANDS).contains(&search.missing_count());
+    let lacks_few = has_searched_own && (1..=MAX_OPERANDS).contains(&search.missing_count());
+    let is_enough = lacks_few && allowance.is_tight;
+    if has_searched_own {
+        graph.move_deadline(allowance.deadline_ns);
+    }
     if !has_searched_own || is_enough || search_other_roots(&modules, &mut search).is_none() {
         // A periodic one that names little would only hide a better one.
-        (is_enough || graph.is_late() && !is_periodic).then_some(())?;
+        (is_enough || graph.is_late() && (lacks_few || !is_periodic)).then_some(())?;
         search.cut_short()?;
     }
     has_room()?;
@@ -116,6 +115,7 @@ fn search_own_roots<'g>(
 }
 
 fn search_other_roots<'g>(modules: &[Module<'g>], search: &mut Search<'_, 'g>) -> Option<()> {
+    search.run_through_huge()?;
     let mut libraries = modules.iter().copied().filter(|it| !is_main(it));
     libraries.try_for_each(|it| start_at_module(search, it))?;
     search.run(Turn::Direct)?;
@@ -124,7 +124,7 @@ fn search_other_roots<'g>(modules: &[Module<'g>], search: &mut Search<'_, 'g>) -
 }
 
 fn write(search: &Search, occasion: CensusOccasion, watch: freed::Watch) -> Option<()> {
-    let (mut paths, mut named) = (Paths::new(search), AddressSet::default());
+    let (mut paths, mut named) = (Paths::new(search)?, AddressSet::default());
     // Each holder has the rank of its first block, so that the best come first.
     let (mut ranks, mut held) = (Map::<Holder, usize>::default(), Vec::new());
     for (id, visit) in (0..).zip(&search.visits) {

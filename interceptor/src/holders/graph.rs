@@ -129,8 +129,8 @@ impl<'g> Graph<'g> {
         self.deadline.has_passed.get()
     }
 
-    pub fn lift_deadline(&self) {
-        self.deadline.end_ns.set(u64::MAX);
+    pub fn move_deadline(&self, end_ns: u64) {
+        self.deadline.end_ns.set(end_ns);
         self.deadline.has_passed.set(false);
     }
 

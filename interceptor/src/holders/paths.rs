@@ -39,19 +39,25 @@ pub struct Paths<'a, 'g> {
     search: &'a Search<'a, 'g>,
     parts: Vec<Part>,
     ids: Map<(Option<PathId>, Vec<u8>), PathId>,
-    /// `None` under an unnamed root.
-    known: Map<VisitId, Option<Holder>>,
+    /// Each is `None` under an unnamed root.
+    holders: Vec<Option<Holder>>,
+    /// For each visit, an index into `holders`, once it has been worked out.
+    known: Vec<u32>,
 }
 
 impl<'a, 'g> Paths<'a, 'g> {
-    pub fn new(search: &'a Search<'a, 'g>) -> Self {
-        Self { search, parts: Vec::new(), ids: Map::default(), known: Map::default() }
+    pub fn new(search: &'a Search<'a, 'g>) -> Option<Self> {
+        let mut known = Vec::new();
+        known.try_reserve_exact(search.visits.len()).ok()?;
+        known.resize(search.visits.len(), u32::MAX);
+        Some(Self { search, parts: Vec::new(), ids: Map::default(), holders: Vec::new(), known })
     }
 
     pub fn holder_of(&mut self, mut id: VisitId) -> Option<Option<Holder>> {
         let mut unnamed = Vec::new();
         let mut holder = loop {
-            match (self.known.get(&id), self.search.visits[id as usize].origin) {
+            let known = self.holders.get(self.known[id as usize] as usize);
+            match (known, self.search.visits[id as usize].origin) {
                 (Some(&known), _) => break known,
                 (None, Origin::Root(root)) => {
                     let holder = self.holder_at_root(id, self.search.roots[root as usize])?;
@@ -70,8 +76,10 @@ impl<'a, 'g> Paths<'a, 'g> {
     }
 
     fn remember(&mut self, id: VisitId, holder: Option<Holder>) -> Option<Option<Holder>> {
-        self.known.try_reserve(1).ok()?;
-        self.known.insert(id, holder);
+        if self.holders.last() != Some(&holder) {
+            push(&mut self.holders, holder)?;
+        }
+        self.known[id as usize] = self.holders.len() as u32 - 1;
         Some(holder)
     }
 

@@ -10,16 +10,16 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 
 const MS: u64 = 1_000_000;
 const BUDGET_PER_MILLE: u64 = 50;
-/// The rest is kept for the exit.
-const BEFORE_EXIT_PER_MILLE: u64 = 40;
 /// Until a census has been timed. It takes about this long after `import torch`.
 const ASSUMED_COST_NS: u64 = 20 * MS;
+/// A search of all objects takes up to so many times as long as a census that needs none.
+const FULL_SEARCH_FACTOR: u64 = 6;
 const MIN_LEAP_BYTES: i64 = 64 << 20;
 /// Between routine ones lies a sixteenth of the run so far, within these limits.
 const MIN_INTERVAL_NS: u64 = 250 * MS;
 const MAX_INTERVAL_NS: u64 = 60_000 * MS;
 /// The one at exit may take this long, however short the run, unless the process was forked.
-const MIN_EXIT_ALLOWANCE_NS: u64 = 200 * MS;
+const MIN_EXIT_ALLOWANCE_NS: u64 = 1000 * MS;
 /// So many out-of-memory errors get a census whatever it costs.
 const FREE_FAILURES: u64 = 3;
 
@@ -38,8 +38,11 @@ const NO_WISH: u8 = 0;
 /// The time that one census has.
 #[derive(Clone, Copy)]
 pub struct Allowance {
-    pub start_ns: u64,
+    /// For the program's own variables.
+    pub first_deadline_ns: u64,
     pub deadline_ns: u64,
+    /// It should spare itself a search of all objects if that would tell little.
+    pub is_tight: bool,
 }
 
 #[derive(Default)]
@@ -94,7 +97,7 @@ impl Schedule {
             // A burst of allocations is likely to go on.
             _ if waited_ns < cost_ns => return,
             Some(Return::First) => Wish::FirstHigh,
-            None if !self.is_due() && self.is_time(now_ns, waited_ns) => Wish::Routine,
+            None if !self.is_due() && self.is_time(now_ns) => Wish::Routine,
             None => return,
         };
         if cost_ns <= self.left_ns(wish as u64, now_ns) {
@@ -102,30 +105,36 @@ impl Schedule {
         }
     }
 
-    fn is_time(&self, now_ns: u64, waited_ns: u64) -> bool {
+    fn is_time(&self, now_ns: u64) -> bool {
+        let waited_ns = now_ns.saturating_sub(self.last_ns.load(Relaxed));
         let interval_ns =
             (now_ns.saturating_sub(self.origin_ns) / 16).clamp(MIN_INTERVAL_NS, MAX_INTERVAL_NS);
-        waited_ns >= 2 * interval_ns
+        waited_ns >= 4 * interval_ns
             || waited_ns >= interval_ns && self.leading().is_in_top_quarter()
             || self.leading().has_outgrown_censuses(1.5, MIN_HIGH_BYTES)
+    }
+
+    /// Python may answer only after a long operator or a backward pass, when the moment is over.
+    fn is_still_wanted(&self, wish: u8, now_ns: u64) -> bool {
+        match wish {
+            NO_WISH => false,
+            _ if wish == Wish::Routine as u8 => self.is_time(now_ns),
+            _ if wish == Wish::Leap as u8 => self.leading().is_in_top_quarter(),
+            _ => self.leading().confirm_high(),
+        }
     }
 
     /// For a census that starts now. `None` if it should not.
     pub fn allowance(&self, start_ns: u64, occasion: CensusOccasion) -> Option<Allowance> {
         let wish = self.wish.swap(NO_WISH, Relaxed);
-        let is_exit = occasion == CensusOccasion::Exit;
-        let left_ns =
-            self.left_ns(if is_exit { BUDGET_PER_MILLE } else { BEFORE_EXIT_PER_MILLE }, start_ns);
+        let left_ns = self.left_ns(BUDGET_PER_MILLE, start_ns);
         let cost_ns = self.cost_ns.load(Relaxed);
         let allowed_ns = match occasion {
-            CensusOccasion::Periodic => {
-                let is_for_high = [Wish::RepeatedHigh as u8, Wish::FirstHigh as u8].contains(&wish);
-                let is_wanted = wish != NO_WISH && (!is_for_high || self.leading().confirm_high());
-                is_wanted.then_some(left_ns)?
-            }
+            CensusOccasion::Periodic => self.is_still_wanted(wish, start_ns).then_some(left_ns)?,
             CensusOccasion::OutOfMemory => match self.failure_count.fetch_add(1, Relaxed) {
                 ..FREE_FAILURES => u64::MAX,
-                _ => (cost_ns <= left_ns).then_some(left_ns)?,
+                // The one at exit shows the last failure, if that ends the program.
+                _ => (cost_ns <= left_ns / 2).then_some(left_ns)?,
             },
             CensusOccasion::Exit => {
                 self.stop();
@@ -135,7 +144,13 @@ impl Schedule {
                 }
             }
         };
-        Some(Allowance { start_ns, deadline_ns: start_ns.saturating_add(allowed_ns) })
+        let full_search_ns = cost_ns.saturating_mul(FULL_SEARCH_FACTOR);
+        let is_tight = occasion == CensusOccasion::Periodic && left_ns / 4 < full_search_ns;
+        // One that takes far longer than expected stops early, and leaves the budget to the next.
+        let first_ns = if is_tight { allowed_ns.min(full_search_ns) } else { allowed_ns };
+        let [first_deadline_ns, deadline_ns] =
+            [first_ns, allowed_ns].map(|it| start_ns.saturating_add(it));
+        Some(Allowance { first_deadline_ns, deadline_ns, is_tight })
     }
 
     pub fn note_census(&self, start_ns: u64, is_done: bool) {

@@ -12,6 +12,9 @@ use std::collections::VecDeque;
 /// An object is fetched into the processor's cache so many visits before its turn.
 pub const PREFETCH_DISTANCE: usize = 8;
 
+/// A larger container is likely to be a data set, which the search may never need to enter.
+const MAX_PROMPT_LENGTH: usize = 100_000;
+
 /// An index into `Search::visits`.
 pub type VisitId = u32;
 
@@ -57,6 +60,8 @@ pub struct Search<'a, 'g> {
     expanded_count: usize,
     /// The references into autograd graphs, which wait until direct holders have had their turn.
     graph_entries: VecDeque<(VisitId, Vertex)>,
+    /// The containers that wait for `run_through_huge`, with their lengths.
+    huge: Vec<(usize, Visit)>,
     /// How many of the graph's wanted objects are yet to be reached.
     missing_count: usize,
 }
@@ -65,6 +70,8 @@ pub struct Search<'a, 'g> {
 pub enum Turn {
     /// From the program's own variables.
     Own,
+    /// From the huge containers among those.
+    Huge,
     /// From anything else. That is most objects, so it passes over the untracked ones.
     Direct,
     ThroughGraphs,
@@ -79,6 +86,7 @@ impl<'a, 'g> Search<'a, 'g> {
             seen: AddressSet::default(),
             expanded_count: 0,
             graph_entries: VecDeque::new(),
+            huge: Vec::new(),
             missing_count: graph.wanted.len(),
         }
     }
@@ -159,7 +167,7 @@ impl<'a, 'g> Search<'a, 'g> {
     /// Follows all references from the roots that have been added.
     pub fn run(&mut self, turn: Turn) -> Option<()> {
         let graph = self.graph;
-        while let Some(&Visit { vertex, .. }) = self.visits.get(self.expanded_count) {
+        while let Some(&visit @ Visit { vertex, .. }) = self.visits.get(self.expanded_count) {
             let id = self.expanded_count as VisitId;
             self.expanded_count += 1;
             if let Some(later) = self.visits.get(self.expanded_count + PREFETCH_DISTANCE) {
@@ -170,6 +178,12 @@ impl<'a, 'g> Search<'a, 'g> {
                 self.missing_count =
                     self.missing_count.saturating_sub(graph.is_wanted(vertex).into());
             } else if self.missing_count == 0 && turn != Turn::ThroughGraphs {
+                continue;
+            } else if turn == Turn::Own
+                && let Some(length @ MAX_PROMPT_LENGTH..) =
+                    graph.object(vertex).and_then(Object::length)
+            {
+                push(&mut self.huge, (length, visit))?;
                 continue;
             }
             let mut has_room = true;
@@ -188,6 +202,16 @@ impl<'a, 'g> Search<'a, 'g> {
         Some(())
     }
 
+    /// The smallest first.
+    pub fn run_through_huge(&mut self) -> Option<()> {
+        self.huge.sort_unstable_by_key(|it| it.0);
+        for (_, visit) in std::mem::take(&mut self.huge) {
+            self.add_visit(visit.vertex, visit.origin)?;
+            self.run(Turn::Huge)?;
+        }
+        Some(())
+    }
+
     /// Gives each autograd graph, whole, to the first tensor that was found to keep it.
     pub fn run_through_graphs(&mut self) -> Option<()> {
         while let Some((id, entry)) = self.graph_entries.pop_front() {
@@ -200,7 +224,7 @@ impl<'a, 'g> Search<'a, 'g> {
     /// Follows only PyTorch's own references from here on, and leaves the other tensors untraced.
     pub fn cut_short(&mut self) -> Option<()> {
         let graph = self.graph;
-        graph.lift_deadline();
+        graph.move_deadline(u64::MAX);
         self.missing_count = 0;
         self.run(Turn::Direct)?;
         self.run_through_graphs()?;

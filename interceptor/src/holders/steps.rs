@@ -82,7 +82,7 @@ fn reference(above: Option<Object>, from: Object, to: Object) -> Vec<u8> {
     if let Some(name) = above.and_then(|function| function.closure_variable(from, to)) {
         return [b"[", &name.text().unwrap_or_default()[..], b"]"].concat();
     }
-    if from.item_count().is_some_and(|count| count <= MAX_NAMED_KEYS)
+    if from.length().is_some_and(|count| count <= MAX_NAMED_KEYS)
         && let Some(key) = key_of(from, to).and_then(Object::text)
         && is_name(&key)
         && !key.iter().any(u8::is_ascii_digit)
@@ -102,7 +102,7 @@ fn reference(above: Option<Object>, from: Object, to: Object) -> Vec<u8> {
 }
 
 fn key_of<'g>(dict: Object<'g>, value: Object) -> Option<Object<'g>> {
-    dict.item_count().filter(|&count| count <= MAX_NAMED_ATTRIBUTES)?;
+    dict.length().filter(|&count| count <= MAX_NAMED_ATTRIBUTES)?;
     dict.items().find(|item| item.1.id() == value.id()).map(|item| item.0)
 }
 

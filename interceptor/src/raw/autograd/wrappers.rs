@@ -2,6 +2,7 @@
 
 use super::{Kind, Native, Natives};
 use crate::raw::cpython::{Class, Object};
+use crate::raw::memory::read;
 
 /// In the counts of a `c10::intrusive_ptr_target`, in the releases that have this flag.
 const HAS_PYTHON_OBJECT: usize = 1 << 63;
@@ -57,15 +58,18 @@ impl Natives {
         let (start, end) = (object.id(), object.id() + class.fields_bytes);
         // A context has its node last. Older releases put a flag before a tensor or a storage.
         let fields = if class.is_context { [end - 8, end - 16] } else { [start + 24, start + 16] };
-        let mut fields = fields.into_iter().filter(|&field| field < end);
-        let (field, native) = fields.find_map(|it| Some((it, self.pointed_to(class.kind, it)?)))?;
+        let mut fields = fields.into_iter().filter(|field| (start..end).contains(field));
+        // SAFETY: only used inside the fields of this live object.
+        let word = |field| unsafe { read::<usize>(field) };
+        let (field, native) =
+            fields.find_map(|it| Some((it, self.checked(class.kind, word(it))?)))?;
         let (owns_native, is_owned) = if let Some(control_block) = self.control_block(native) {
             // A context's pointer is weak, and a later node may have the address of a dead one.
             (self.probe.word(field + 8)? == control_block).then_some(())?;
             (!class.is_context, class.is_context)
         } else if field == start + 24 {
             // Once Python has let go of it, the flag is set and the native object is the owner.
-            let is_borrowed = self.probe.word(start + 16)? as u8 != 0;
+            let is_borrowed = word(start + 16) as u8 != 0;
             (!is_borrowed, is_borrowed)
         } else {
             // Each owns the other, for as long as the native object has a further owner.

@@ -87,10 +87,11 @@ impl<'g> Object<'g> {
         })
     }
 
-    /// Of a dict.
-    pub fn item_count(self) -> Option<usize> {
-        // SAFETY: a dict.
-        (self.class().has_flag(layout::IS_DICT))
+    /// Of a list, a tuple or a dict.
+    #[inline(always)]
+    pub fn length(self) -> Option<usize> {
+        // SAFETY: all three have it in the same place.
+        (self.class().has_flag(layout::IS_LIST | layout::IS_TUPLE | layout::IS_DICT))
             .then(|| unsafe { read(self.address + layout::SEQUENCE_LENGTH) })
     }
 
