@@ -74,6 +74,6 @@ with torch.autograd.graph.saved_tensors_hooks(lambda it: block(128), calls.appen
 
 seen = disturbance()
 reference = weakref.ref(plain)
-del plain
+plain = None
 print(json.dumps(seen | {"kept alive": reference() is not None}))
 sys.exit(3)

@@ -32,6 +32,9 @@ pub fn take(
 ) -> Option<()> {
     has_room()?;
     let watch = freed::Watch::start();
+    // The log has the census where it began, next to the failure or the high that it is for.
+    let Some(mut lane) = recorder::enter(Scope::Other) else { return Some(()) };
+    let stamp = lane.now(Timing::Exact);
     let graph = Graph::read(collector, probe, allowance.first_deadline_ns)?;
     let mut search = Search::new(&graph);
     let is_periodic = occasion == CensusOccasion::Periodic;
@@ -48,7 +51,19 @@ pub fn take(
         search.cut_short()?;
     }
     has_room()?;
-    write(&search, occasion, watch)
+    let mut paths = Paths::new(&search)?;
+    let (mut held, mut freed) = (held_blocks(&search, &mut paths)?, AddressSet::default());
+    watch.finish()?.try_for_each(|block| freed.insert(block).map(drop))?;
+    held.retain(|it| !freed.contains(it.address));
+
+    lane.write_at(stamp, &Record::CensusBegin { occasion: occasion as u64 });
+    for blocks in held.chunk_by(|one, next| one.rank == next.rank) {
+        let holder = blocks[0].holder;
+        lane.define(&Record::Holder { path: &paths.text(holder), flags: holder.flags });
+        blocks.iter().for_each(|it| lane.define(&Record::Held { address: it.address as u64 }));
+    }
+    lane.define(&Record::CensusEnd {});
+    Some(())
 }
 
 fn has_room() -> Option<()> {
@@ -123,36 +138,31 @@ fn search_other_roots<'g>(modules: &[Module<'g>], search: &mut Search<'_, 'g>) -
     if search.missing_count() == 0 { Some(()) } else { unreached::search_rest(search) }
 }
 
-fn write(search: &Search, occasion: CensusOccasion, watch: freed::Watch) -> Option<()> {
-    let (mut paths, mut named) = (Paths::new(search)?, AddressSet::default());
-    // Each holder has the rank of its first block, so that the best come first.
-    let (mut ranks, mut held) = (Map::<Holder, usize>::default(), Vec::new());
+struct HeldBlock {
+    /// Holders are numbered as the search met them.
+    rank: usize,
+    address: usize,
+    holder: Holder,
+}
+
+/// In the order of their holders.
+fn held_blocks(search: &Search, paths: &mut Paths) -> Option<Vec<HeldBlock>> {
+    let (mut ranks, mut named, mut held) = (Map::default(), AddressSet::default(), Vec::new());
     for (id, visit) in (0..).zip(&search.visits) {
         let Vertex::Native(Native { kind: Kind::Storage, address }) = visit.vertex else {
             continue;
         };
-        let Some((block, is_owner)) = search.graph.natives.block(address) else { continue };
+        let Some((address, is_owner)) = search.graph.natives.block(address) else { continue };
         let Some(holder) = paths.holder_of(id)? else { continue };
+        // Collecting a storage that only borrows its block would free nothing.
         let is_garbage = holder.flags & holder_flags::GARBAGE != 0;
-        if block.is_multiple_of(16) && (is_owner || !is_garbage) && named.insert(block)? {
+        if address.is_multiple_of(16) && (is_owner || !is_garbage) && named.insert(address)? {
             let next_rank = ranks.len();
             ranks.try_reserve(1).ok()?;
-            push(&mut held, (*ranks.entry(holder).or_insert(next_rank), block, holder))?;
+            let rank = *ranks.entry(holder).or_insert(next_rank);
+            push(&mut held, HeldBlock { rank, address, holder })?;
         }
     }
-    held.sort_unstable_by_key(|&(rank, block, _)| (rank, block));
-
-    let Some(mut lane) = recorder::enter(Scope::Other) else { return Some(()) };
-    // Whatever is freed after this stamp comes after the whole census in the log.
-    let (stamp, mut freed) = (lane.now(Timing::Exact), AddressSet::default());
-    watch.finish()?.try_for_each(|block| freed.insert(block).map(drop))?;
-    held.retain(|it| !freed.contains(it.1));
-    lane.write_at(stamp, &Record::CensusBegin { occasion: occasion as u64 });
-    for blocks in held.chunk_by(|one, next| one.0 == next.0) {
-        let holder = blocks[0].2;
-        lane.define(&Record::Holder { path: &paths.text(holder), flags: holder.flags });
-        blocks.iter().for_each(|it| lane.define(&Record::Held { address: it.1 as u64 }));
-    }
-    lane.define(&Record::CensusEnd {});
-    Some(())
+    held.sort_unstable_by_key(|it| (it.rank, it.address));
+    Some(held)
 }

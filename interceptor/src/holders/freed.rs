@@ -1,5 +1,5 @@
 //! The blocks that are freed during a census, by threads that need no GIL, as in a backward pass.
-//! Another block may have such an address by the time that the census is written.
+//! The census may have met another block at such an address than the one that was there at its start.
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 
@@ -8,7 +8,7 @@ const NOT_WATCHING: usize = usize::MAX;
 static ADDRESSES: [AtomicU64; 1 << 15] = [const { AtomicU64::new(0) }; _];
 static COUNT: AtomicUsize = AtomicUsize::new(NOT_WATCHING);
 
-/// This must come before the free is stamped.
+/// This must come before the real free.
 #[inline(always)]
 pub fn note(address: u64) {
     let next = |count: usize| count.checked_add(1);
