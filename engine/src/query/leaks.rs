@@ -28,8 +28,9 @@ pub struct Leak {
     pub(super) local: LocalAccount,
     /// The part that is clearly no load, and no cache of attention's.
     pub(super) clear_bytes: u64,
+    /// The part of that which is ever more blocks, and not one that is made ever larger.
+    pub(super) piled_bytes: u64,
     pub(super) activation_bytes: u64,
-    pub(super) gains_blocks: bool,
     pub(super) is_own_code: bool,
     /// Over the later half.
     growth_bytes: u64,
@@ -49,6 +50,7 @@ impl Leak {
     fn of(account: Account, process: usize, line: &Line, leaking: Leaking) -> Self {
         let Leaking { grown_to, growth_bytes, bytes_per_second, gains_blocks, .. } = leaking;
         let (bytes, blocks) = (grown_to.bytes, grown_to.blocks);
+        let clear_bytes = if leaking.is_clear && line.class != Class::KvCache { bytes } else { 0 };
         Self {
             account,
             row: Row { label: line.label.clone(), bytes, blocks, process, ..Row::default() },
@@ -56,9 +58,9 @@ impl Leak {
             bytes_per_second,
             bytes_per_step: leaking.bytes_per_pass,
             local: line.account,
-            clear_bytes: if leaking.is_clear && line.class != Class::KvCache { bytes } else { 0 },
+            clear_bytes,
             activation_bytes: if line.class == Class::Activations { bytes } else { 0 },
-            gains_blocks,
+            piled_bytes: if gains_blocks { clear_bytes } else { 0 },
             is_own_code: line.is_own_code(),
             growth_bytes,
         }
@@ -77,7 +79,7 @@ impl Leak {
             .reduce(u64::saturating_add);
         self.clear_bytes = self.clear_bytes.saturating_add(other.clear_bytes);
         self.activation_bytes = self.activation_bytes.saturating_add(other.activation_bytes);
-        self.gains_blocks |= other.gains_blocks;
+        self.piled_bytes = self.piled_bytes.saturating_add(other.piled_bytes);
         self.growth_bytes = self.growth_bytes.saturating_add(other.growth_bytes);
     }
 }

@@ -154,10 +154,10 @@ pub fn leaks(
         let is_actionable = leak.row.label.source.is_some() && leak.is_own_code
             || leak.account.is_on_gpu()
             || has_failed;
-        matters(leak.clear_bytes, peak_bytes)
+        let counts_all = has_failed || leak.clear_bytes >= LARGE_BYTES;
+        matters(if counts_all { leak.clear_bytes } else { leak.piled_bytes }, peak_bytes)
             && is_actionable
             && leak.row.label.allocator.is_none()
-            && (leak.gains_blocks || has_failed || leak.row.bytes >= LARGE_BYTES)
             && !known.iter().any(|finding| explains(finding, leak))
     };
     let finding = |leak: &Leak| {
