@@ -124,6 +124,13 @@ def test_a_retry_in_the_handler_is_told_from_the_first_failure(record, simgpu):
     assert run.bytes_by("holder", "--at", "end") == {f"sys.last_value.__context__{path}": held}
 
 
+def test_a_host_with_no_memory_left_loses_only_the_census(record):
+    run = record(sys.executable, PROGRAMS / "holders_exhausted.py", env=HOLDERS)
+    assert run.result.stderr == ""
+    (warning,) = run.summary()["warnings"]
+    assert "census" in warning and "given up" in warning
+
+
 def test_without_the_flag_python_is_left_alone(record):
     script = "import atexit, torch; n = atexit._ncallbacks(); torch.ones(9); torch.ones(9); "
     script += "print(atexit._ncallbacks() - n)"

@@ -168,7 +168,7 @@ fn take(gil: &Gil, occasion: CensusOccasion) -> Option<()> {
     });
     schedule.note_census(start_ns, taken.is_some());
     if taken.is_none() && !is_periodic {
-        GIVEN_UP.give();
+        GIVEN_UP.give_without_memory();
     }
     taken
 }

@@ -115,12 +115,26 @@ impl Notice {
     }
 
     pub fn give(&self) {
-        if let Some(recorder) = current::get()
-            && self.given_to.load(Relaxed) != recorder.id()
-            && self.given_to.swap(recorder.id(), Relaxed) != recorder.id()
-        {
+        if let Some(recorder) = current::get().filter(|it| self.claim(it)) {
             recorder.notice(self.text.into());
         }
+    }
+
+    /// As `give`, but on the stack of this thread's lane. Failing to map another would end the log.
+    pub fn give_without_memory(&self) {
+        if let Some(lane) = enter(Scope::Other).filter(|lane| self.claim(lane.recorder)) {
+            let (log, note) = (&lane.recorder.log, Note::Notice { text: self.text.into() });
+            _ = lane
+                .private_stack
+                .run(|| log.append_note(&note))
+                .map_err(|cause| log.give_up(cause));
+        }
+    }
+
+    /// True only the first time for each log.
+    fn claim(&self, recorder: &Recorder) -> bool {
+        self.given_to.load(Relaxed) != recorder.id()
+            && self.given_to.swap(recorder.id(), Relaxed) != recorder.id()
     }
 }
 
