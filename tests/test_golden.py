@@ -26,7 +26,13 @@ def answers(folder):
         keys = ["role", "module", "phase", "shape"]
         tops |= {key: memhook_json("top", folder, "--by", key, "--at", "step:2") for key in keys}
         tops["steps"] = memhook_json("steps", folder)
-    return {"summary": memhook_json("summary", folder)} | tops
+    if folder.name == "findings":
+        tops["holder"] = memhook_json("top", folder, "--by", "holder", "--at", "end")
+    summary = memhook_json("summary", folder)
+    # Wording may change.
+    for finding in summary["findings"]:
+        del finding["text"]
+    return {"summary": summary} | tops
 
 
 def assert_holds(found, expected, where=""):
@@ -78,6 +84,7 @@ def write(version_folder, scratch):
         "python": "--no-host --sample-ms 0 -- /usr/bin/python3 golden_job.py",
         "tensors": "--host 0 --stacks none --sample-ms 500 -- python golden_tensors.py",
         "roles": "--host 0 --stacks none --sample-ms 0 -- python golden_roles.py",
+        "findings": "--host 0 --stacks none --holders --sample-ms 500 -- python golden_findings.py",
         "pack": f"--sample-ms 50 -- {built(PROGRAMS / 'known_blocks.c')}",
     }
     lines = [

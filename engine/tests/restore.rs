@@ -2,7 +2,7 @@
 
 use memhook_engine::log::{LogIndex, LogWriter, Storage};
 use memhook_engine::query::{
-    self, Filters, Key, RowOptions, Selection, SummaryInProgress, SummaryOptions,
+    self, Filters, RowOptions, Selection, SummaryInProgress, SummaryOptions,
 };
 use memhook_engine::run::Run;
 use memhook_format::header::Ending;

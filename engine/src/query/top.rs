@@ -44,7 +44,7 @@ impl Top {
         let (pass, held) = (&snapshot.pass, snapshot.held(snapshot.account));
         let mut census = None;
         let rows = if key == Key::Holder {
-            let (rows, at) = holders::rows(snapshot)?;
+            let (rows, at) = holders::rows(snapshot, &held)?;
             census = Some(at);
             Rows::new(rows, options, pass.selection.run, namer)
         } else if key == Key::Stack {
@@ -58,6 +58,18 @@ impl Top {
         };
         let mut warnings = pass.warnings(namer);
         warnings.extend(pass.lack_of_traits().filter(|_| key.is_of_tensors() && census.is_none()));
+        let moment_bytes = held.iter().map(|it| it.bytes).fold(0, u64::saturating_add);
+        // The census at exit comes before the interpreter frees everything.
+        if census.is_some()
+            && snapshot.at.when != When::End
+            && !holders::is_like(rows.total_bytes, moment_bytes)
+        {
+            let [found, wanted] =
+                [rows.total_bytes, moment_bytes].map(memhook_common::units::bytes);
+            warnings.push(format!(
+                "no census is like that moment: the nearest has {found}, and the moment {wanted}"
+            ));
+        }
         let is_inferred = pass.selection.is_inferred()
             && (key.is_of_tensors() || matches!(snapshot.at.when, When::Step { .. }));
         Ok(Self { at: snapshot.at.clone(), key, rows, is_inferred, census, warnings })

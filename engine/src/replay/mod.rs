@@ -34,7 +34,7 @@ mod workers;
 pub use accounts::Account;
 pub use burst::Burst;
 pub use change::{Change, Event, Gauge, Kind};
-pub use evidence::{Census, Holder, Pin};
+pub use evidence::{Census, CensusRow, Holder, Pin};
 pub use failures::Failure;
 pub use heap::MALLOC_MAPS_FROM_BYTES;
 pub use interner::Interner;

@@ -8,7 +8,7 @@ mod pins;
 mod thread_stacks;
 
 pub use attempts::{EarlierAttempt, FileLine};
-pub use censuses::{Census, Holder};
+pub use censuses::{Census, CensusRow, Holder};
 pub use pins::Pin;
 pub(super) use pins::of_segments as segment_pins;
 
