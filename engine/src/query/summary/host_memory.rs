@@ -23,11 +23,9 @@ pub enum HostPart {
 #[derive(Clone, Debug)]
 pub struct HostMemory {
     pub host: usize,
-    pub time_ns: u64,
     pub pss_bytes: u64,
-    pub process_count: usize,
-    /// They add up to `pss_bytes`.
-    pub parts: [(HostPart, u64); 9],
+    /// They add up to `pss_bytes`. Those that take the heap's events are unknown without any.
+    pub parts: [(HostPart, Option<u64>); 9],
 }
 
 pub fn explain(measured: &Measured, host: &SampledHost) -> Option<HostMemory> {
@@ -68,21 +66,21 @@ pub fn explain(measured: &Measured, host: &SampledHost) -> Option<HostMemory> {
     let [stacks, copied, heap, free, own_pinned, mapped, rest] =
         [peak.stack_bytes, copied, heap, free, pinned - shared_pinned, mapped, u64::MAX]
             .map(&mut take);
+    let sees_heap = measured.selection.processes().iter().any(|&id| run.processes[id].sees_heap());
+    let known = |bytes: u64| (sees_heap || bytes > 0).then_some(bytes);
     Some(HostMemory {
         host: host.host,
-        time_ns: peak.time_ns,
         pss_bytes: peak.bytes(),
-        process_count: peak.processes.len(),
         parts: [
-            (HostPart::Heap, heap),
-            (HostPart::FreeInMalloc, free),
-            (HostPart::Arenas, mapped),
-            (HostPart::Pinned, shared_pinned + own_pinned),
-            (HostPart::Shared, peak.shared_memory_bytes - shared_pinned),
-            (HostPart::Files, peak.file_bytes),
-            (HostPart::Stacks, stacks),
-            (HostPart::CopiedAfterFork, copied),
-            (HostPart::Rest, rest),
+            (HostPart::Heap, known(heap)),
+            (HostPart::FreeInMalloc, known(free)),
+            (HostPart::Arenas, known(mapped)),
+            (HostPart::Pinned, Some(shared_pinned + own_pinned)),
+            (HostPart::Shared, Some(peak.shared_memory_bytes - shared_pinned)),
+            (HostPart::Files, Some(peak.file_bytes)),
+            (HostPart::Stacks, Some(stacks)),
+            (HostPart::CopiedAfterFork, known(copied)),
+            (HostPart::Rest, Some(rest)),
         ],
     })
 }

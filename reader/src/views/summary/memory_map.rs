@@ -95,7 +95,8 @@ pub fn parts_json(memory: &HostMemory) -> Value {
 
 /// Parts below a hundredth go to the rest.
 pub fn describe_parts(memory: &HostMemory) -> String {
-    let mut parts = memory.parts.to_vec();
+    let mut parts =
+        Vec::from_iter(memory.parts.iter().filter_map(|&(part, bytes)| Some((part, bytes?))));
     parts.retain(|&(part, bytes)| part != HostPart::Rest && bytes > memory.pss_bytes / 100);
     parts.sort_by_key(|&(_, bytes)| Reverse(bytes));
     let rest_bytes = parts.iter().fold(memory.pss_bytes, |rest, part| rest.saturating_sub(part.1));
