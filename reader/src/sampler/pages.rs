@@ -12,7 +12,7 @@ use memhook_format::note::{PageSample, ProcessSample};
 use std::collections::BTreeMap;
 
 /// The shares of one core, in thousandths, that page tables and lists of mappings may take.
-const PAGES_PER_MILLE: u64 = 13;
+const PAGES_PER_MILLE: u64 = 9;
 const MAPPINGS_PER_MILLE: u64 = 2;
 const MAX_NS_PER_MIB: u64 = 25_000;
 /// A short run may not have earned the one reading that matters.
