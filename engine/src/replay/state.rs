@@ -393,11 +393,13 @@ impl State {
                 tensors.take_totals(books, account(layer, place)?, allocated_bytes, reserved_bytes);
             }
 
-            Record::ModuleName { module, parent, name } if detail.traits => {
+            // Every replay checks these two, or questions would disagree on where a damaged log ends.
+            Record::ModuleName { module, parent, name } => {
                 origins.modules.define(module, parent, text::from_bytes(&name))?
             }
-            Record::Shape { slot, name } if detail.shapes => {
-                phases.define_shape(lane_number, slot, text::from_bytes(&name))?
+            Record::Shape { slot, name } => {
+                let name = if detail.shapes { text::from_bytes(&name) } else { String::new() };
+                phases.define_shape(lane_number, slot, name)?
             }
             Record::PhaseBegin { phase, key } => phases.begin(
                 books,
