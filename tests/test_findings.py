@@ -52,8 +52,13 @@ def test_a_bug_is_named_on_the_first_screen(name, run_case):
             "text"
         ]
     else:
-        # PyTorch rounds blocks up, and a census or a sample need not fall on the peak.
-        assert found_bytes == pytest.approx(true_bytes, rel=0.25 if kind == "garbage" else 0.07)
+        if kind == "garbage":
+            # The program measures its peak, and the clock decides how near to that a census falls.
+            # test_holders.py holds a census's garbage to the byte.
+            assert true_bytes / 5 <= found_bytes <= true_bytes * 1.07
+        else:
+            # PyTorch rounds blocks up, and a sample need not fall on the peak.
+            assert found_bytes == pytest.approx(true_bytes, rel=0.07)
         assert {finding["name"] for finding in findings} <= marked_lines(name)
 
     screen = memhook("summary", run.log).stdout.splitlines()
