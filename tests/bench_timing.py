@@ -81,5 +81,5 @@ def simulated_gpu():
     """Its variables."""
     if not Path("gpu").exists():
         site_packages = sysconfig.get_path("purelib")
-        call([sys.executable, TESTS / "simgpu/build.py", "gpu", "--site-packages", site_packages])
+        call([sys.executable, TESTS / "simgpu/prepare.py", "gpu", site_packages])
     return json.loads(Path("gpu/env.json").read_text())

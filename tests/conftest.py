@@ -21,10 +21,8 @@ def shared_folder(tmp_path_factory, worker_id):
 
 
 def build_simgpu(folder, site_packages):
-    script = TESTS / "simgpu" / "build.py"
-    build_once(
-        folder, lambda out: call([sys.executable, script, out, "--site-packages", site_packages])
-    )
+    script = TESTS / "simgpu" / "prepare.py"
+    build_once(folder, lambda out: call([sys.executable, script, out, site_packages]))
     return SimpleNamespace(folder=folder, env=json.loads((folder / "env.json").read_text()))
 
 

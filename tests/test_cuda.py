@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-import sysconfig
 
 import pytest
 from harness import (
@@ -12,7 +11,6 @@ from harness import (
     LIBRARY,
     MIB,
     PROGRAMS,
-    TESTS,
     account,
     call,
     memhook,
@@ -86,7 +84,8 @@ def test_cudarc(record, simgpu):
 @pytest.mark.parametrize("version", ["11", "12", "13"])
 def test_nvidias_runtimes_are_given_our_wrappers(version, record, program, simgpu):
     (runtime,) = (CACHE / f"cudart{version}").rglob("libcudart.so.*")
-    run = record(program("lookup_spy.c", "-rdynamic"), runtime, env=on_gpus(simgpu))
+    variables = on_gpus(simgpu, LD_AUDIT="")  # Or the simulator would replace that runtime.
+    run = record(program("lookup_spy.c", "-rdynamic"), runtime, env=variables)
     owners = {}
     for name, owner in (line.split(" ", 1) for line in run.result.stdout.splitlines()):
         owners.setdefault(name, set()).add(owner)
@@ -141,21 +140,8 @@ POOL_CALLS = {"cuMemAllocAsync", "cuMemAllocFromPoolAsync"}
         (11020, {"cuGraphLaunch"}),
     ],
 )
-def test_doctor_leaves_out_what_an_old_driver_lacks(version, lacking, simgpu, tmp_path):
-    site_packages = sysconfig.get_path("purelib")
-    script = TESTS / "simgpu/build.py"
-    call(
-        [
-            sys.executable,
-            script,
-            tmp_path,
-            "--site-packages",
-            site_packages,
-            "--old-driver",
-            version,
-        ]
-    )
-    report = memhook_json("doctor", env={"LD_LIBRARY_PATH": f"{tmp_path}:{simgpu.folder}"})
+def test_doctor_leaves_out_what_an_old_driver_lacks(version, lacking, simgpu):
+    report = memhook_json("doctor", env=on_gpus(simgpu, SIMGPU_DRIVER_VERSION=version))
     checks = {check["name"]: check for check in report["checks"]}
     assert report["passed"] and report["gpu"] == "Simulated GPU"
     for name in lacking:

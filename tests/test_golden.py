@@ -65,15 +65,7 @@ def write(version_folder, scratch):
         return f"./{binary.relative_to(scratch)}"
 
     site_packages = sysconfig.get_path("purelib")
-    call(
-        [
-            sys.executable,
-            TESTS / "simgpu/build.py",
-            scratch / "gpu",
-            "--site-packages",
-            site_packages,
-        ]
-    )
+    call([sys.executable, TESTS / "simgpu/prepare.py", scratch / "gpu", site_packages])
     call(["cp", LIBRARY, MEMHOOK, *PROGRAMS.glob("golden_*.py"), scratch])
     cases = {
         "threads": f"-- {built(PROGRAMS / 'soak.c')} 2 2 12000",
@@ -89,7 +81,8 @@ def write(version_folder, scratch):
     }
     lines = [
         f"hostname golden; mount --bind {scratch} /mnt; cd /mnt",
-        "export LD_LIBRARY_PATH=/mnt/gpu PYTHONPATH=/mnt/gpu/site-packages",
+        "export LD_AUDIT=/mnt/gpu/libmemhook_simulator.so SIMGPU_LIBRARIES=/mnt/facades",
+        f"export LD_LIBRARY_PATH={next(Path(site_packages).glob('nvidia/cu1*/lib'))}",
         "export SIMGPU_STATE=/mnt/state",
     ]
     lines += [f"./memhook run -q -o logs/{name} {rest} || true" for name, rest in cases.items()]

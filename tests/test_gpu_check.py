@@ -57,7 +57,9 @@ def with_nccl(cuda_program, simgpu):
     def install(folder, *flags):
         flags = ("-shared", "-fPIC", "-I", nvtx_include_folder(), *flags)
         shutil.copy(cuda_program("nccl_stand_in.c", *flags), folder / "libnccl.so.2")
-        return simgpu.env | {"LD_LIBRARY_PATH": f"{simgpu.folder}:{folder}"}
+        # The simulator leaves the libraries in its own folder as they are.
+        paths = {"LD_LIBRARY_PATH": f"{simgpu.folder}:{folder}", "SIMGPU_LIBRARIES": folder}
+        return simgpu.env | paths
 
     return install
 
@@ -72,7 +74,7 @@ def full_run(simgpu, with_nccl, tmp_path_factory):
     (stand_ins / "nvcc").chmod(0o755)
     variables = with_nccl(stand_ins) | {
         "PATH": f"{stand_ins}:{os.environ['PATH']}",
-        "PYTHONPATH": f"{simgpu.env['PYTHONPATH']}:{stand_ins}",
+        "PYTHONPATH": stand_ins,
         "SIMGPU_DEVICES": 2,
         "SIMGPU_STATE": folder / "state",
         "SIMGPU_CONTEXT_MB": 300,

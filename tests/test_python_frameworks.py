@@ -178,7 +178,7 @@ def test_a_traced_step_s_timeline_is_of_the_chosen_or_the_fullest_device(tensorf
 
 @pytest.mark.parametrize("method", ["PyTorch's peak counter", "exact, from the log"])
 def test_gpu_figures_are_the_same_with_and_without_the_preload(simgpu, tmp_path, method):
-    env = simgpu.env | {"PYTHONPATH": f"{simgpu.env['PYTHONPATH']}:{PACKAGE['PYTHONPATH']}"}
+    env = simgpu.env | PACKAGE
     env |= {"SIMGPU_DEVICES": 3, "CUDA_VISIBLE_DEVICES": "0,2", "SIMGPU_STATE": tmp_path / "state"}
     env |= {"SIMGPU_LEDGER": tmp_path / "ledger"}
     env |= preloaded(tmp_path / "log") if "log" in method else {}

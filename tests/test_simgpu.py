@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from harness import CACHE, ROOT
 
 SOURCE = Path(__file__).parent / "simgpu"
 MIB = 1 << 20
@@ -258,13 +260,32 @@ def test_pytorch_trains_and_replays_graphs(
     assert ledger["capture_violations"] == 0
 
 
-def test_builds_from_the_runtime_wheel_alone(tmp_path: Path) -> None:
+def test_runs_with_the_runtime_wheel_alone(tmp_path: Path) -> None:
     site, out = tmp_path / "site", tmp_path / "out"
     (wheel,) = (d for d in metadata.distributions() if d.name.startswith("nvidia-cuda-runtime"))
     for file in wheel.files or []:
         (site / file).parent.mkdir(parents=True, exist_ok=True)
         (site / file).symlink_to(file.locate())
-    subprocess.run([sys.executable, SOURCE / "build.py", out, "--site-packages", site], check=True)
+    subprocess.run([sys.executable, SOURCE / "prepare.py", out, site], check=True)
     machine = Machine(json.loads((out / "env.json").read_text()), tmp_path)
     result = machine.run(out / "random_calls", "1", "1000", "runtime")
     assert_ledger_matches_tally(machine, result.stdout)
+
+
+def test_the_drivers_functions_are_those_of_nvidias_headers() -> None:
+    (header,) = (CACHE / "cudart13").rglob("cudaTypedefs.h")
+    command = ["cc", "-E", "-P", "-D__CUDA_API_VERSION_INTERNAL", "-I", header.parent, header]
+    text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    declared = set(re.findall(r"\bCUresult\s+(cu\w+)\s*\(", text))
+    versions: dict[str, set[int]] = {}
+    for base, version in re.findall(r"\bPFN_(cu\w+?)_v(\d{4,})\)", text):
+        versions.setdefault(base, set()).add(int(version))
+    expected = []
+    for base, numbers in sorted(versions.items()):
+        symbols = [s for s in (base, *(f"{base}_v{n}" for n in range(2, 10))) if s in declared]
+        # The headers do not state the pairs, but both sequences ascend and end together.
+        for since, symbol in sorted(zip(sorted(numbers)[::-1], symbols[::-1], strict=False)):
+            twins = [suffix for suffix in ("_ptsz", "_ptds") if symbol + suffix in declared]
+            expected.append(" ".join([symbol, str(since), *twins]))
+    rows = (ROOT / "simulator/src/driver/functions.txt").read_text().splitlines()
+    assert [row for row in rows if not row.startswith("#")] == expected

@@ -1,5 +1,5 @@
 /* Prints what NVML says about each device, as JSON. */
-#include "../nvml/types.h"
+#include "nvml_types.h"
 
 #include <stdio.h>
 
