@@ -1,10 +1,10 @@
-//! Builds the library and hands it to the binary, compressed: `cargo install` installs nothing else.
+//! Builds the libraries and hands them to the binary, compressed: `cargo install` installs nothing else.
 
 use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
-/// Set to 0 where the library is shipped beside the binary anyway.
+/// Set to 0 where the libraries are shipped beside the binary anyway.
 const EMBED: &str = "MEMHOOK_EMBED_LIBRARY";
 
 fn variable(name: &str) -> String {
@@ -15,16 +15,20 @@ fn main() {
     println!("cargo::rerun-if-env-changed={EMBED}");
     let out = PathBuf::from(variable("OUT_DIR"));
     let is_wanted = variable("PROFILE") == "release" && env::var(EMBED).as_deref() != Ok("0");
-    let library = if is_wanted {
-        zstd::encode_all(&build_library(&out)[..], 9).expect("compressing in memory")
-    } else {
-        Vec::new()
-    };
-    fs::write(out.join("libmemhook.so.zst"), library).expect("writing to OUT_DIR");
+    let built = is_wanted.then(|| build_libraries(&out));
+    for name in ["libmemhook.so", "libmemhook_simulator.so"] {
+        let compressed = built.as_ref().map(|folder| {
+            let library = fs::read(folder.join(name)).expect("the library was built");
+            zstd::encode_all(&library[..], 9).expect("compressing in memory")
+        });
+        let path = out.join(format!("{name}.zst"));
+        fs::write(path, compressed.unwrap_or_default()).expect("writing to OUT_DIR");
+    }
 }
 
-fn build_library(out: &std::path::Path) -> Vec<u8> {
-    for source in ["../interceptor", "../format", "../Cargo.lock"] {
+/// Gives the folder that they are in.
+fn build_libraries(out: &std::path::Path) -> PathBuf {
+    for source in ["../interceptor", "../format", "../simulator", "../Cargo.lock"] {
         println!("cargo::rerun-if-changed={source}");
     }
     let (target, folder) = (variable("TARGET"), out.join("library"));
@@ -34,7 +38,11 @@ fn build_library(out: &std::path::Path) -> Vec<u8> {
         "--release",
         "--locked",
         "--manifest-path",
-        "../interceptor/Cargo.toml",
+        "../Cargo.toml",
+        "--package",
+        "memhook-interceptor",
+        "--package",
+        "memhook-simulator",
         "--target",
         &target,
     ]);
@@ -43,6 +51,6 @@ fn build_library(out: &std::path::Path) -> Vec<u8> {
         .arg(&folder)
         .env("CARGO_BUILD_BUILD_DIR", &folder)
         .env_remove("RUSTC_WORKSPACE_WRAPPER");
-    assert!(cargo.status().expect("running cargo").success(), "libmemhook.so did not build");
-    fs::read(folder.join(target).join("release/libmemhook.so")).expect("the library was built")
+    assert!(cargo.status().expect("running cargo").success(), "the libraries did not build");
+    folder.join(target).join("release")
 }

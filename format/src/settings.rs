@@ -9,6 +9,8 @@ pub const ROLES: &str = "MEMHOOK_ROLES";
 pub const HOLDERS: &str = "MEMHOOK_HOLDERS";
 pub const MAX_LOG: &str = "MEMHOOK_MAX_LOG";
 pub const BUFFERED: &str = "MEMHOOK_BUFFERED";
+/// Set by `memhook fit`: the GPUs are not real.
+pub const SIMULATED: &str = "MEMHOOK_SIMULATED";
 /// Set for children: the id of their process tree.
 pub const TREE: &str = "MEMHOOK_TREE";
 /// Set for children: start-up complaints were already printed.
@@ -56,6 +58,7 @@ const OTHER_LOGGED_VARIABLES: &[&str] = &[
     STACKS,
     ROLES,
     HOLDERS,
+    SIMULATED,
 ];
 /// All that a log keeps of the environment, which may hold secrets.
 pub const LOGGED_VARIABLES: [&[&str]; 3] = [RANK_VARIABLES, JOB_VARIABLES, OTHER_LOGGED_VARIABLES];

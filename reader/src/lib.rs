@@ -1,10 +1,12 @@
 //! The `memhook` command. `commands` parse arguments and ask the engine; `views`, `report`, `watch`
-//! and `export` render its answers; `sampler` and `doctor` look at the machine.
+//! and `export` render its answers; `sampler` and `doctor` look at the machine; `fit`
+//! runs a job on the simulated GPU.
 
 mod allocator;
 mod commands;
 mod doctor;
 mod export;
+mod fit;
 mod progress;
 mod report;
 mod sampler;

@@ -1,10 +1,11 @@
 //! Tells `memhook fit` what its answer rests on: one line of JSON for each fact, in `SIMGPU_NOTES`.
 
-use crate::machine;
+use crate::machine::{self, MAX_DEVICES};
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// The program called a function that is not simulated.
 pub fn missing(symbol: &str) {
@@ -31,6 +32,18 @@ pub fn no_room_for_context() {
     write_once("no_room_for_context", "");
 }
 
+/// The least that has been free on a device, as far as this process has seen.
+pub fn free(index: usize, bytes: usize) {
+    static LEAST_BYTES: [AtomicUsize; MAX_DEVICES] = [const { AtomicUsize::new(usize::MAX) }; _];
+    if bytes < LEAST_BYTES[index].fetch_min(bytes, Relaxed) {
+        write("free", &machine::uuid_text(index), bytes);
+    }
+}
+
+pub fn not_run(reason: &str) {
+    write_once("not_run", reason);
+}
+
 pub fn trace(event: &str, name: &str) {
     if machine::is_on("SIMGPU_TRACE") {
         eprintln!("simgpu: {event} {name}");
@@ -39,10 +52,15 @@ pub fn trace(event: &str, name: &str) {
 
 fn write_once(kind: &'static str, name: &str) {
     static WRITTEN: Mutex<BTreeSet<(&str, String)>> = Mutex::new(BTreeSet::new());
-    if WRITTEN.lock().is_ok_and(|mut written| written.insert((kind, name.into())))
-        && let Some(path) = machine::setting("SIMGPU_NOTES")
-    {
-        let line = format!("{}\n", json!({"pid": std::process::id(), "kind": kind, "name": name}));
+    if WRITTEN.lock().is_ok_and(|mut written| written.insert((kind, name.into()))) {
+        write(kind, name, 0);
+    }
+}
+
+fn write(kind: &str, name: &str, number: usize) {
+    if let Some(path) = machine::setting("SIMGPU_NOTES") {
+        let note = json!({"pid": std::process::id(), "kind": kind, "name": name, "number": number});
+        let line = format!("{note}\n");
         let file = std::fs::File::options().append(true).create(true).open(&path);
         if let Err(error) = file.and_then(|mut file| file.write_all(line.as_bytes())) {
             eprintln!("simgpu: cannot write to {}: {error}", path.display());

@@ -36,6 +36,12 @@ impl Run {
         of_processes.chain(self.samples.iter().map(|samples| &samples.log))
     }
 
+    /// Whether it is a dry run of `memhook fit`.
+    pub fn is_simulated(&self) -> bool {
+        let mark = memhook_format::settings::SIMULATED;
+        self.processes.iter().any(|process| process.info.environment.contains_key(mark))
+    }
+
     /// Opens a file or a folder; with none, the newest run under the default folder.
     pub fn open(path: Option<&Path>) -> Result<Self> {
         if path.is_none() {

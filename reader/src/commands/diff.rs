@@ -45,8 +45,15 @@ pub fn run(
     let diff = query::diff(&sides, by.key()?, limit)?;
     diff.warnings.iter().for_each(|warnings| reading::warn(warnings));
     if json {
-        write_json(out, &views::diff::to_json(&diff))?;
+        let mut value = views::diff::to_json(&diff);
+        value["simulated"] = (before.is_simulated() || after.is_simulated()).into();
+        write_json(out, &value)?;
     } else {
+        for (side, run) in [("A", &before), ("B", &after)] {
+            if run.is_simulated() {
+                writeln!(out, "{side} is simulated: a dry run by `memhook fit`, on no real GPU")?;
+            }
+        }
         views::diff::write_text(out, Style::of(&std::io::stdout()), &diff, a.0 != b.0)?;
         rows::write_hint(out, &after, &diff.larger_mappings)?;
     }

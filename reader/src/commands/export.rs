@@ -91,13 +91,17 @@ pub fn run(Arguments { format, output, at, source }: Arguments) -> Result<ExitCo
         }
         Format::Parquet | Format::Csv => {
             let allocations = query::allocations(&selection)?;
-            let write =
-                if format == Format::Csv { export::csv::write } else { export::parquet::write };
-            write_to(path, |out| write(out, &allocations))?;
+            write_to(path, |out| match format {
+                Format::Csv => export::csv::write(out, &allocations),
+                _ => export::parquet::write(out, &run, &allocations),
+            })?;
             (allocations.warnings, None)
         }
     };
     reading::warn(&warnings);
+    if run.is_simulated() {
+        super::say(crate::views::SIMULATED);
+    }
     if let Some(path) = path {
         let what = moment.map(|at| format!(": {}", rows::title(&run, &at))).unwrap_or_default();
         let size = units::bytes(path.metadata()?.len());

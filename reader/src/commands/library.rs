@@ -1,4 +1,4 @@
-//! Finds libmemhook.so, under a path that `LD_PRELOAD` can hold.
+//! Finds libmemhook.so and the simulator, under paths that the loader's variables can hold.
 
 use crate::system;
 use anyhow::{Context, Result};
@@ -9,9 +9,20 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-const FILE_NAME: &str = "libmemhook.so";
-/// `cargo install` installs only binaries, so this one carries the library, compressed.
-const EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libmemhook.so.zst"));
+struct Library {
+    file_name: &'static str,
+    /// `cargo install` installs only binaries, so this one carries each library, compressed.
+    embedded: &'static [u8],
+}
+
+const RECORDER: Library = Library {
+    file_name: "libmemhook.so",
+    embedded: include_bytes!(concat!(env!("OUT_DIR"), "/libmemhook.so.zst")),
+};
+const SIMULATOR: Library = Library {
+    file_name: "libmemhook_simulator.so",
+    embedded: include_bytes!(concat!(env!("OUT_DIR"), "/libmemhook_simulator.so.zst")),
+};
 
 pub fn run(out: &mut dyn Write) -> Result<ExitCode> {
     out.write_all(&[path()?.as_os_str().as_bytes(), b"\n"].concat())?;
@@ -24,19 +35,38 @@ fn is_preloadable(path: &Path) -> bool {
 }
 
 pub fn path() -> Result<PathBuf> {
+    match installed(&RECORDER)? {
+        Some(path) if is_preloadable(&path) => Ok(path),
+        original => copy_to_cache(&RECORDER, original),
+    }
+}
+
+/// It is always a copy, in a folder where it can put the libraries that it makes.
+pub fn simulator_path() -> Result<PathBuf> {
+    copy_to_cache(&SIMULATOR, installed(&SIMULATOR)?)
+}
+
+fn installed(&Library { file_name, embedded }: &Library) -> Result<Option<PathBuf>> {
     let program = std::env::current_exe().context("cannot tell where memhook is installed")?;
     let folder = program.parent().unwrap_or(&program);
-    let installed = [folder.join(FILE_NAME), folder.join("../lib").join(FILE_NAME)]
+    let found = [folder.join(file_name), folder.join("../lib").join(file_name)]
         .into_iter()
         .find_map(|path| path.canonicalize().ok());
-    let contents = match installed {
-        Some(path) if is_preloadable(&path) => return Ok(path),
+    anyhow::ensure!(
+        found.is_some() || !embedded.is_empty(),
+        "{file_name} is not beside {}; build it with `cargo build --release`",
+        program.display()
+    );
+    Ok(found)
+}
+
+fn copy_to_cache(
+    &Library { file_name, embedded }: &Library,
+    original: Option<PathBuf>,
+) -> Result<PathBuf> {
+    let contents = match original {
         Some(path) => std::fs::read(&path).with_context(|| path.display().to_string())?,
-        None if EMBEDDED.is_empty() => anyhow::bail!(
-            "{FILE_NAME} is not beside {}; build it with `cargo build --release`",
-            program.display()
-        ),
-        None => zstd::decode_all(EMBEDDED)?,
+        None => zstd::decode_all(embedded)?,
     };
     let variable = |name| std::env::var_os(name).map(PathBuf::from);
     let own_folder = format!("memhook-{}", system::user_id());
@@ -53,12 +83,12 @@ pub fn path() -> Result<PathBuf> {
         .into_iter()
         .flatten()
         .filter(|home| is_preloadable(home))
-        .find_map(|home| place_copy(&home, &contents));
-    placed.with_context(|| format!("found no folder to put {FILE_NAME} in; set XDG_CACHE_HOME to a writable one with no space in its path"))
+        .find_map(|home| place_copy(&home, file_name, &contents));
+    placed.with_context(|| format!("found no folder to put {file_name} in; set XDG_CACHE_HOME to a writable one with no space in its path"))
 }
 
 /// Others may read the copy, as a program may change its user. Nobody else may have written it.
-fn place_copy(home: &Path, contents: &[u8]) -> Option<PathBuf> {
+fn place_copy(home: &Path, file_name: &str, contents: &[u8]) -> Option<PathBuf> {
     let folder =
         home.join(format!("lib-{}-{:08x}", env!("CARGO_PKG_VERSION"), crc32fast::hash(contents)));
     let is_ours = |path: &Path| {
@@ -75,7 +105,7 @@ fn place_copy(home: &Path, contents: &[u8]) -> Option<PathBuf> {
             .filter(|()| is_ours(path))
     };
     make(home).and_then(|()| make(&folder))?;
-    let path = folder.join(FILE_NAME);
+    let path = folder.join(file_name);
     if std::fs::read(&path).ok().as_deref() != Some(contents) {
         let write = |file: &mut std::fs::File| {
             file.write_all(contents)

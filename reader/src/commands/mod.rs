@@ -5,14 +5,15 @@ mod destination;
 mod diff;
 mod doctor;
 mod export;
+mod fit;
 mod leaks;
-mod library;
+pub mod library;
 mod model;
 mod pack;
 mod probe;
 mod program;
-mod reading;
-mod record;
+pub mod reading;
+pub mod record;
 mod report;
 mod sample;
 mod steps;
@@ -84,6 +85,11 @@ enum Command {
     /// Size a model's weights and KV cache before it runs
     #[command(after_help = "Example:\n  memhook model Qwen/Qwen3-8B --context 32768 --fit 24GiB")]
     Model(model::Arguments),
+    /// Tell whether a job will fit on a GPU, by running it on a simulated one
+    #[command(
+        after_help = "Example:\n  memhook fit --gpu 24GiB -- python train.py --batch 16\n  memhook fit --gpu a100-80gb --largest 1..256 -- python train.py --batch {}"
+    )]
+    Fit(fit::Arguments),
     /// Check that interception works on this machine and its GPU
     #[command(after_help = "Example:\n  memhook doctor")]
     Doctor(doctor::Arguments),
@@ -101,6 +107,8 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     Probe(probe::Arguments),
+    #[command(hide = true)]
+    Overlay(crate::fit::OverlayArguments),
 }
 
 /// Runs a command line, which starts with the program's name, and writes its result to `out`.
@@ -121,6 +129,8 @@ pub fn run_words(
         Command::Watch(arguments) => watch::run(arguments, out),
         Command::Export(arguments) => export::run(arguments),
         Command::Model(arguments) => model::run(arguments, out),
+        Command::Fit(arguments) => fit::run(arguments, out),
+        Command::Overlay(arguments) => crate::fit::run_behind_overlay(arguments),
         Command::Doctor(arguments) => doctor::run(arguments, out),
         Command::Sample(arguments) => sample::run(arguments),
         Command::Pack(arguments) => pack::run(arguments),

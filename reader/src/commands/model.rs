@@ -94,7 +94,7 @@ fn measure(log: &Path, filters: &Filters, model: &Model) -> Result<Measured> {
         query::measured_peak(&reading::select(&run, filters)?, &model.file_sizes_bytes)?;
     reading::warn(&warnings);
     Ok(Measured {
-        label: account.label(&run),
+        label: account.label(&run) + if run.is_simulated() { ", simulated" } else { "" },
         device: account.device,
         layer: account.layer_name,
         peak_bytes,

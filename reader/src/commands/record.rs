@@ -23,7 +23,7 @@ use std::process::{Child, Command, ExitCode, ExitStatus};
 use std::sync::mpsc;
 use std::time::{Duration, SystemTime};
 
-const PASSED_ON: [i32; 8] = [
+pub const PASSED_ON: [i32; 8] = [
     libc::SIGHUP,
     libc::SIGINT,
     libc::SIGQUIT,
@@ -183,7 +183,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 }
 
 /// If the folder cannot be made, the library says why.
-fn new_default_folder(program: &OsStr) -> PathBuf {
+pub fn new_default_folder(program: &OsStr) -> PathBuf {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     _ = std::fs::create_dir_all(settings::DEFAULT_PARENT_FOLDER);
     let mut candidates =
@@ -206,7 +206,7 @@ fn keep_sampling(folder: &Path, interval: Duration, stopped: mpsc::Receiver<()>)
     }
 }
 
-fn wait_passing_on_signals(child: &mut Child, signals: &Signals) -> io::Result<ExitStatus> {
+pub fn wait_passing_on_signals(child: &mut Child, signals: &Signals) -> io::Result<ExitStatus> {
     loop {
         if let Some(status) = child.try_wait()? {
             return Ok(status);
@@ -222,7 +222,13 @@ fn wait_passing_on_signals(child: &mut Child, signals: &Signals) -> io::Result<E
 
 /// Only the parent learns when a process was killed, and by what; or how it exited, if that was by
 /// a system call of its own, as a sanitizer's is.
-fn mark_end(folder: &Path, pid: u32, tree: &str, status: ExitStatus, end_ns: u64) -> Result<()> {
+pub fn mark_end(
+    folder: &Path,
+    pid: u32,
+    tree: &str,
+    status: ExitStatus,
+    end_ns: u64,
+) -> Result<()> {
     let exit = || Ending::Exit(status.code().unwrap_or(0) as u8);
     let ending = status.signal().map_or_else(exit, |signal| Ending::Signal(signal as u8));
     let host = system::host_name();

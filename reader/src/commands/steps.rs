@@ -23,6 +23,7 @@ pub fn run(Arguments { source, limit, json }: Arguments, out: &mut dyn Write) ->
     if json {
         write_json(out, &views::steps::to_json(&run, &steps))?;
     } else {
+        crate::views::mark_if_simulated(out, &run)?;
         views::steps::write_text(out, Style::of(&std::io::stdout()), &run, &steps, limit)?;
     }
     out.flush()?;

@@ -27,6 +27,9 @@ pub fn run(
 ) -> Result<ExitCode> {
     let run = source.open()?;
     let mut timeline = query::timeline(&source.select(&run)?, min_bytes)?;
+    if !json {
+        crate::views::mark_if_simulated(out, &run)?;
+    }
     let write = if json { write_json } else { write_text };
     write(out, &run, &mut timeline, limit)?;
     out.flush()?;

@@ -25,6 +25,7 @@ pub fn run(
     if json {
         write_json(out, &views::top::to_json(&run, &top))?;
     } else {
+        crate::views::mark_if_simulated(out, &run)?;
         views::top::write_text(out, Style::of(&std::io::stdout()), &run, &top)?;
     }
     out.flush()?;

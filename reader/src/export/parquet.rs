@@ -3,9 +3,11 @@
 use super::Output;
 use super::columns::{COLUMNS, Column, NO_TEXT};
 use memhook_engine::query::{Allocation, Allocations};
+use memhook_engine::run::Run;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DataType, Int64Type};
 use parquet::errors::{ParquetError, Result};
+use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::parser::parse_message_type;
@@ -13,7 +15,7 @@ use std::io;
 
 const ROWS_PER_GROUP: usize = 1 << 18;
 
-pub fn write(out: Output, allocations: &Allocations) -> io::Result<()> {
+pub fn write(out: Output, run: &Run, allocations: &Allocations) -> io::Result<()> {
     let texts: Vec<_> = allocations.texts.iter().map(|text| text.as_str().into()).collect();
     let (mut file, mut rows) = (begin(out).map_err(to_io_error)?, Vec::new());
     allocations.for_each(&mut |allocation| {
@@ -25,6 +27,9 @@ pub fn write(out: Output, allocations: &Allocations) -> io::Result<()> {
         Ok(())
     })?;
     write_group(&mut file, allocations, &texts, &rows).map_err(to_io_error)?;
+    if run.is_simulated() {
+        file.append_key_value_metadata(KeyValue::new("simulated".into(), Some("true".into())));
+    }
     file.close().map(drop).map_err(to_io_error)
 }
 

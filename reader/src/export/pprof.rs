@@ -171,7 +171,11 @@ pub fn write(out: Output, selection: &Selection, profile: &mut StackProfile) -> 
         location,
         function,
         time_nanos: first.info.start_unix_ns,
-        comment: vec![strings.id(&rows::title(run, &profile.at))],
+        comment: [rows::title(run, &profile.at)]
+            .into_iter()
+            .chain(run.is_simulated().then(|| crate::views::SIMULATED.into()))
+            .map(|text| strings.id(&text))
+            .collect(),
         string_table: strings.into_table(),
     };
     out.write_all(&rest.encode_to_vec())?;

@@ -3,6 +3,7 @@
 pub mod check;
 pub mod diff;
 pub mod findings;
+pub mod fit;
 pub mod leaks;
 pub mod model;
 mod output;
@@ -13,4 +14,4 @@ pub mod table;
 pub mod timeline;
 pub mod top;
 
-pub use output::{JSON_SCHEMA, Style, say, sparkline, write_json};
+pub use output::{JSON_SCHEMA, SIMULATED, Style, mark_if_simulated, say, sparkline, write_json};

@@ -1,5 +1,6 @@
 //! What all views share: JSON, messages, colour and small charts.
 
+use memhook_engine::run::Run;
 use std::io::{self, IsTerminal, Write};
 
 pub const JSON_SCHEMA: u32 = 1;
@@ -7,6 +8,13 @@ pub const JSON_SCHEMA: u32 = 1;
 pub fn write_json(out: &mut dyn Write, value: &serde_json::Value) -> io::Result<()> {
     serde_json::to_writer_pretty(&mut *out, value)?;
     writeln!(out)
+}
+
+pub const SIMULATED: &str = "Simulated: this is a dry run by `memhook fit`, on no real GPU";
+
+/// The first line of a text.
+pub fn mark_if_simulated(out: &mut dyn Write, run: &Run) -> io::Result<()> {
+    if run.is_simulated() { writeln!(out, "{SIMULATED}\n") } else { Ok(()) }
 }
 
 /// One line on stderr.

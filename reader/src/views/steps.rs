@@ -22,6 +22,7 @@ pub fn to_json(run: &Run, steps: &JobSteps) -> Value {
     });
     json!({
         "schema": JSON_SCHEMA,
+        "simulated": run.is_simulated(),
         "host": run.hosts[steps.account.host],
         "device": steps.account.device,
         "layer": steps.account.layer_name,

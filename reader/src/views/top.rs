@@ -13,6 +13,7 @@ use std::io::{self, Write};
 pub fn to_json(run: &Run, Top { at, rows, is_inferred, census, .. }: &Top) -> Value {
     json!({
         "schema": JSON_SCHEMA,
+        "simulated": run.is_simulated(),
         "host": run.hosts[at.account.host],
         "device": at.account.device,
         "layer": at.account.layer_name,

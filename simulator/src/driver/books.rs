@@ -154,6 +154,7 @@ impl Books {
         let has_room = bytes <= self.free_bytes(ordinal);
         if has_room {
             self.occupancy.add_bytes(VISIBLE[ordinal], bytes as isize);
+            notes::free(VISIBLE[ordinal], self.free_bytes(ordinal));
         }
         has_room
     }

@@ -127,13 +127,17 @@ fn exports() -> Vec<Export> {
     topics.concat()
 }
 
-/// Code, access rights and hints.
+/// Code, logging, access rights and hints.
 fn has_no_effect(symbol: &str) -> bool {
     let prefixes = [
         "cuCtxDisablePeerAccess",
         "cuCtxEnablePeerAccess",
         "cuFuncSetAttribute",
         "cuFuncSetCacheConfig",
+        "cuKernelSetAttribute",
+        "cuLibraryUnload",
+        "cuLogsRegisterCallback",
+        "cuLogsUnregisterCallback",
         "cuMemAdvise",
         "cuMemPoolSetAccess",
         "cuMemPrefetchAsync",

@@ -14,6 +14,7 @@ use crate::status::{Result, valid};
 
 /// Since no code runs, one handle serves for every module and function.
 const ANY_CODE: Handle = 0x1000;
+const MOST_THREADS_PER_BLOCK: u32 = 0;
 const STREAM_IN_LAUNCH_CONFIG: usize = 32;
 
 #[derive(Clone, Copy)]
@@ -138,6 +139,10 @@ pub fn exports() -> Vec<Export> {
         },
         "cuLaunchKernelEx" => |config: Ptr<u8>| submit(config.field(STREAM_IN_LAUNCH_CONFIG).get()?, Work::Kernel),
         "cuModuleLoadData" | "cuModuleLoadDataEx" | "cuModuleLoad" | "cuModuleGetFunction"
+            | "cuLibraryLoadData" | "cuLibraryGetKernel" | "cuLibraryGetModule" | "cuKernelGetFunction"
             => |out: Ptr<Handle>, source: usize| valid(source != 0).and_then(|()| out.set(ANY_CODE)),
+        "cuFuncGetAttribute" | "cuKernelGetAttribute" => |out: Ptr<i32>, name: u32| {
+            out.set(if name == MOST_THREADS_PER_BLOCK { 1024 } else { 0 })
+        },
     }
 }

@@ -13,8 +13,8 @@ pub mod layout;
 use crate::libraries::{LIBRARIES, Library};
 use crate::raw::exports::Export;
 use crate::raw::pointer::Ptr;
-use crate::raw::{loader, process};
-use crate::{machine, notes};
+use crate::raw::{loader, process, python};
+use crate::{machine, notes, runtime};
 use elf::Interface;
 use std::collections::HashMap;
 use std::error::Error;
@@ -52,6 +52,7 @@ fn library_of(path: &Path) -> Option<&'static Library> {
 
 /// The facade to load in place of a file, or of a name that the loader is about to search for.
 pub fn stand_in_for(wanted: &Path) -> Option<PathBuf> {
+    refuse_pytorch_without_cuda(wanted);
     let library = library_of(wanted)?;
     let (interface, original) = match library.installed_with_driver {
         Some((soname, symbols)) => {
@@ -66,6 +67,19 @@ pub fn stand_in_for(wanted: &Path) -> Option<PathBuf> {
     let failed =
         |error| process::give_up(&format!("no stand-in for {}: {error}", wanted.display()));
     Some(find_or_write(&interface, original).unwrap_or_else(failed))
+}
+
+/// In a dry run it would train on the processor, with nothing to end it.
+fn refuse_pytorch_without_cuda(wanted: &Path) {
+    if wanted.ends_with("lib/libtorch_cpu.so")
+        && machine::setting("SIMGPU_PYTHON").is_some()
+        && wanted.exists()
+        && !wanted.with_file_name("libtorch_cuda.so").exists()
+    {
+        let reason = "its PyTorch was built without CUDA; install a CUDA build, which needs no GPU";
+        notes::not_run(reason);
+        process::give_up(reason);
+    }
 }
 
 fn find_or_write(
@@ -120,6 +134,9 @@ pub extern "C" fn bind() {
     let name = path.to_string_lossy();
     let version = name.rsplit_once(".so.").and_then(|(_, it)| it.split('.').next()?.parse().ok());
     _ = ROLE.set(Role { library, major_version: version.unwrap_or(0), stubs });
+    if library.stem == runtime::LIBRARY.stem && machine::setting("SIMGPU_PYTHON").is_some() {
+        python::load_package_soon();
+    }
 }
 
 extern "C" fn succeed() -> usize {

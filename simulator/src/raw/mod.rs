@@ -5,3 +5,4 @@ pub mod loader;
 pub mod pages;
 pub mod pointer;
 pub mod process;
+pub mod python;

@@ -29,6 +29,8 @@ pub fn exports() -> Vec<Export> {
         "cudaDeviceGetPCIBusId" => driver cuDeviceGetPCIBusId 4010,
         "cudaDeviceCanAccessPeer" => driver cuDeviceCanAccessPeer 4000,
         "cudaDeviceGetStreamPriorityRange" => in_context cuCtxGetStreamPriorityRange 5050,
+        "cudaLibraryLoadData" => driver cuModuleLoadData 2000,
+        "cudaLibraryGetKernel" => driver cuLibraryGetKernel 12000,
         // Memory
         "cudaHostRegister" => in_context cuMemHostRegister 6050,
         "cudaHostUnregister" => in_context cuMemHostUnregister 4000,

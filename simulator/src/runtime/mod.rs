@@ -50,9 +50,12 @@ fn has_no_effect(symbol: &str) -> bool {
         "cudaDeviceDisablePeerAccess",
         "cudaDeviceEnablePeerAccess",
         "cudaFuncSet",
+        "cudaKernelSetAttribute",
+        "cudaLibraryUnload",
         "cudaMemAdvise",
         "cudaMemPoolSetAccess",
         "cudaMemPrefetchAsync",
+        "cudaMemcpyToSymbol",
         "cudaProfilerSt",
         "cudaStreamAttachMemAsync",
     ];

@@ -180,7 +180,14 @@ impl Live {
             let label = run.processes[process].label();
             format!("{label} logs in buffered mode: figures lag, and are approximate until the end")
         });
-        run.warnings.iter().cloned().chain(buffering).chain(of_processes).collect()
+        let simulated =
+            run.is_simulated().then(|| "this is a simulated run, by `memhook fit`".into());
+        simulated
+            .into_iter()
+            .chain(run.warnings.iter().cloned())
+            .chain(buffering)
+            .chain(of_processes)
+            .collect()
     }
 
     fn accounts(&self, candidates: &[Candidate], has_all_ended: bool) -> Vec<LiveAccount> {

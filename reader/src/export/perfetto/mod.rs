@@ -45,8 +45,18 @@ pub fn write(out: Output, run: &Run, trace: &mut Trace) -> io::Result<()> {
     let counter_count = trace.accounts.len() + trace.shares.values().map(Vec::len).sum::<usize>();
     let max_points = (MAX_POINTS / counter_count.max(1) as u64).max(MIN_POINTS_PER_COUNTER);
     let (mut tracks, budget) = (Tracks::new(out), Budget { max_points, span_ns: trace.span_ns });
+    let mark = if run.is_simulated() { " (simulated)" } else { "" };
     let counters = trace.accounts.iter().map(|(&id, it)| {
-        (id, Counter::add(&mut tracks, None, &it.account.label(run), it.change_count, budget))
+        (
+            id,
+            Counter::add(
+                &mut tracks,
+                None,
+                &(it.account.label(run) + mark),
+                it.change_count,
+                budget,
+            ),
+        )
     });
     let counters = counters.collect();
     let processes =

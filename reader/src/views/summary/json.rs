@@ -13,6 +13,7 @@ pub fn to_json(run: &Run, summary: &Summary) -> Value {
     let gpus = run.devices.iter().zip(&summary.gpus).filter(|(_, gpu)| !gpu.has_only_context);
     json!({
         "schema": JSON_SCHEMA,
+        "simulated": run.is_simulated(),
         "duration_ns": summary.end_ns,
         "findings": summary.findings.iter().map(|it| findings::to_json(run, it)).collect::<Vec<_>>(),
         "accounts": summary.accounts.iter().map(|it| account_json(run, it)).collect::<Vec<_>>(),

@@ -10,6 +10,7 @@ mod words;
 
 pub use json::to_json;
 pub use memory_map::describe_parts;
+pub use tensors::write as write_tensors;
 pub use text::{DEFAULT_LINE_COUNT, write_text};
 pub use verdict::verdict;
 pub use words::{describe_end, describe_peak, peak_text, remarks, title};

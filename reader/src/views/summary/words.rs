@@ -17,6 +17,7 @@ pub fn title(run: &Run, summary: &Summary) -> String {
     };
     match &run.processes[first.id].info.imported_from {
         Some(kind) => format!("{command}: {kind}, {duration}"),
+        None if run.is_simulated() => format!("{command}: simulated, {duration}{others}"),
         None => format!("{command}: {duration}{others}, {}", last.ended().describe()),
     }
 }
