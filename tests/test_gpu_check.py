@@ -229,7 +229,7 @@ def test_a_range_left_open_fails_and_its_log_is_packed(with_nccl, tmp_path):
 def test_what_the_machine_lacks_is_skipped_with_the_reason(simgpu, tmp_path):
     """NVIDIA's own NCCL cannot start here, and with no shared state NVML lists no process."""
     names = ["--only", "NCCL", "--only", "NVML", "--only", "nvcc"]
-    run = gpu_check(tmp_path, *names, env=simgpu.env | {"PATH": tmp_path})
+    run = gpu_check(tmp_path, *names, env=simgpu.env | {"PATH": tmp_path, "LD_AUDIT": ""})
     assert [check["result"] for check in run.checks.values()] == ["skipped"] * 3
     assert "NCCL does not start here" in run.checks["NCCL, ranges"]["detail"]
     assert "rightly says unknown" in run.checks["NVML"]["detail"]

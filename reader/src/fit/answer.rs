@@ -113,7 +113,7 @@ fn reason_against_fitting(
         summary.accounts.iter().any(|it| it.account.is_on_gpu() && it.account.is_framework());
     Some(if let Some(end) = ends.find(|end| end.is_bad()) {
         let end = end.describe().replace("killed", "was killed").replace("cut off", "was cut off");
-        match caveats::missing_functions(notes) {
+        match caveats::missing_functions(notes, true) {
             Some(missing) => format!("the job {end}, after it called {missing}"),
             None => {
                 format!("the job {end}, and not for want of GPU memory; its own output may say why")

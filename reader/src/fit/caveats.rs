@@ -26,9 +26,10 @@ fn named<'a>(
     Some(if names.is_empty() { last } else { format!("{} and {last}", names.join(", ")) })
 }
 
-pub fn missing_functions(notes: &Notes) -> Option<String> {
-    // PyTorch asks NVML about links between GPUs, and takes no for an answer.
-    let missing = notes.of(Kind::Missing).filter(|note| !note.name.starts_with("nvml"));
+/// Libraries try some functions, and take no for an answer. Those matter only to a job that died.
+pub fn missing_functions(notes: &Notes, has_died: bool) -> Option<String> {
+    let is_only_tried = |name: &str| name.starts_with("nvml") || name == "cuGetExportTable";
+    let missing = notes.of(Kind::Missing).filter(|note| has_died || !is_only_tried(&note.name));
     named(missing, |note| note.name.clone())
         .map(|names| format!("{names}, which the simulator lacks"))
 }
@@ -67,7 +68,13 @@ fn growth(note: &Note, gpus: &[GpuUse]) -> Option<String> {
     ))
 }
 
-pub fn list(plan: &Plan, summary: &Summary, notes: &Notes, gpus: &[GpuUse], is_decided: bool) -> Vec<String> {
+pub fn list(
+    plan: &Plan,
+    summary: &Summary,
+    notes: &Notes,
+    gpus: &[GpuUse],
+    is_decided: bool,
+) -> Vec<String> {
     let has_managed = summary.accounts.iter().any(|it| it.account.layer == Some(Layer::Managed));
     let place = |note: &Note| note.place.clone();
     let name = |note: &Note| note.name.clone();
@@ -82,7 +89,7 @@ pub fn list(plan: &Plan, summary: &Summary, notes: &Notes, gpus: &[GpuUse], is_d
         }),
         notes.has_unfollowed_reads().then(|| "the job read back memory that no kernel had written; if that steers it, a real run may differ".into()),
         named(notes.of(Kind::NoWorkspace), name).map(|it| format!("{it} had no room for its workspace, and took a slower way without")),
-        missing_functions(notes).filter(|_| is_decided).map(|missing| format!("the job called {missing}, and went on")),
+        missing_functions(notes, false).filter(|_| is_decided).map(|missing| format!("the job called {missing}, and went on")),
         has_managed.then(|| "managed memory is not held against the GPU, as it can move to the host".into()),
         (!gpus.is_empty()).then(|| {
             let libraries = named(notes.of(Kind::Assumed), name).map(|it| format!(", and the workspace and handles of {it}"));

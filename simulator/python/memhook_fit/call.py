@@ -50,15 +50,22 @@ class Operator:
         self._has_kernel = functools.cache(self.overload.has_kernel_for_dispatch_key)
 
     def run(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A number that PyTorch had wrapped as a tensor has reached us as a number."""
         backend = keys.highestPriorityTypeId()
         if self._takes_numbers and self._has_kernel(backend):
-            # Only this way wraps it again. It crashes where a backend has no kernel of its own.
+            # Only this way wraps a number again. It crashes if the backend lacks its own kernel.
             return self.overload._op_dk(backend, *args, **kwargs)
+        return self.overload.redispatch(keys, *self._without_numbers(args), **kwargs)
+
+    def run_on_host(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        args = args if self._takes_numbers else self._without_numbers(args)
+        return self.overload(*args, **kwargs)
+
+    def _without_numbers(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """A number that PyTorch had wrapped as a tensor has reached us as a number."""
         for at in self._tensor_positions:
             if at < len(args) and isinstance(args[at], (int, float, complex)):
                 args = (*args[:at], torch.tensor(args[at], device="cpu"), *args[at + 1 :])
-        return self.overload.redispatch(keys, *args, **kwargs)
+        return args
 
 
 class Call:
@@ -71,10 +78,15 @@ class Call:
     def __getitem__(self, name: str) -> Any:
         return self.arguments.get(name, self.operator.defaults.get(name))
 
+    def _split(self, arguments: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        items, count = list(arguments.items()), self._positional_count
+        return tuple(value for _, value in items[:count]), dict(items[count:])
+
     def run(self) -> Any:
-        names, count = list(self.arguments), self._positional_count
-        args = tuple(self.arguments[name] for name in names[:count])
-        return self.operator.run(self._keys, args, {it: self.arguments[it] for it in names[count:]})
+        return self.operator.run(self._keys, *self._split(self.arguments))
+
+    def run_on_host(self, arguments: dict[str, Any]) -> Any:
+        return self.operator.run_on_host(*self._split(arguments))
 
     def inputs(self) -> list[Tensor]:
         unread = self.operator.overwritten

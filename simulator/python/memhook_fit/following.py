@@ -27,7 +27,7 @@ def follow(call: Call) -> Any:
     outer: Operator | None = getattr(_thread, "outer", None)
     _thread.outer = outer or call.operator
     try:
-        if call.operator.name in _COUNTING:
+        if call.operator.name in _COUNTING or call.operator.name == "mode":
             return _count(call)
         if call.operator.name == "_local_scalar_dense":
             call.run()
@@ -48,18 +48,14 @@ def _give(tensor: Tensor) -> Tensor:
             name = (
                 "a mask" if outer.name in ("index", "_index_put_impl_") else outer.name.strip("_2")
             )
-            notes.write("guessed_shape", _with_origin(name, origin), notes.place())
+            name += " after topk, as in expert routing," if origin == "topk" else ""
+            notes.write("guessed_shape", name, notes.place(names_function=True))
         elif outer.name in ("_local_scalar_dense", "copy_", "equal"):
             kind = (
                 "stand_in" if values.is_float(tensor) or origin == values.UNCOMPUTED else "choice"
             )
             notes.write(kind, origin, notes.place())
     return values.read(tensor)
-
-
-def _with_origin(name: str, origin: str) -> str:
-    is_routing = origin == "topk"
-    return f"{name} after topk, as in expert routing" if is_routing else name
 
 
 def _copy_across(call: Call) -> Any:
@@ -91,7 +87,7 @@ def _count(call: Call) -> Any:
         if call.operator.name == "nonzero":
             found = [(given if values.has_twin(source) else torch.ones_like(given)).nonzero()]
         else:
-            found = call.operator.overload(**call.arguments | {"self": given})
+            found = call.run_on_host(call.arguments | {"self": given})
         results = [torch.empty_like(it, device=source.device) for it in found]
         for result, on_host in zip(results, found):
             values.write(result, on_host, origin)
@@ -112,14 +108,13 @@ def _compute(call: Call, outputs: list[Tensor]) -> None:
 
 def _try_on_host(call: Call, outputs: list[Tensor]) -> bool:
     inputs, name = call.inputs(), call.operator.name
+    floats = [output for output in outputs if values.is_float(output)]
+    if len(floats) == len(outputs) and not _is_worth_computing(inputs, floats):
+        return False
     origins = {origin for tensor in inputs if (origin := values.origin(tensor))}
     origin = min(origins - {values.UNCOMPUTED} or origins, default=None)
-    if origin and name in _CHOOSING and values.is_float(inputs[0]):
+    if name in _CHOOSING and values.is_float(inputs[0]) and not values.has_twin(inputs[0]):
         return _choose(call, outputs)
-    if any(map(values.is_float, outputs)):
-        is_learning = any(it.requires_grad for it in inputs + outputs)
-        if origin or is_learning or torch._C._current_graph_task_id() != -1:
-            return False
     try:
         if all(map(values.is_small, inputs + outputs)):
             for output, found in zip(outputs, _run_on_host(call, values.read)):
@@ -135,6 +130,16 @@ def _try_on_host(call: Call, outputs: list[Tensor]) -> bool:
     return False
 
 
+def _is_worth_computing(inputs: list[Tensor], floats: list[Tensor]) -> bool:
+    """The model's own work is not: it would be slow, and a dry run's answer would vary with it."""
+    if inputs and not any(map(values.is_followed, inputs)):
+        return False
+    if any(it.requires_grad for it in inputs + floats) or torch._C._current_graph_task_id() != -1:
+        return False
+    is_exact = not any(map(values.origin, inputs))
+    return is_exact or all(it.numel() <= values.MOST_INEXACT_FLOATS for it in floats)
+
+
 def _run_on_host(call: Call, read: Callable[[Tensor], Tensor]) -> list[Tensor]:
     operator = call.operator
     arguments = {
@@ -145,7 +150,7 @@ def _run_on_host(call: Call, read: Callable[[Tensor], Tensor]) -> list[Tensor]:
         arguments[name] = mapped(arguments[name], lambda it: it.contiguous().clone())
     if "generator" in operator.names:
         arguments["generator"] = _generator
-    result = operator.overload(**arguments)
+    result = call.run_on_host(arguments)
     found = [arguments[name] for name in operator.written] or result
     return list(found) if isinstance(found, (list, tuple)) else [found]
 

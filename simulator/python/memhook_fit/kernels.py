@@ -20,6 +20,8 @@ _LEFT_ALONE = re.compile(
     r"::(_foreach|_fused|as_strided|view|_reshape_alias|unfold|set_|resize|empty|record_stream|is_)"
     r"|mm|conv|attention|_norm|backward|cudnn|rnn|pool|loss|upsample|linalg|fft|nested|sparse"
 )
+# PyTorch passes these a number wrapped as a tensor on the GPU, which it cannot hand to Python.
+_UNREACHABLE = {"aten::pow.Tensor_Tensor_out", "aten::isin.Tensor_Tensor_out"}
 _BACKEND_SELECT = torch._C.DispatchKey.BackendSelect
 _CUDA = torch._C.DispatchKey.CUDA
 # The registrations last as long as these.
@@ -43,7 +45,7 @@ def install() -> None:
     registered = torch._C._dispatch_get_registrations_for_dispatch_key
     # Factories have a kernel there already. They fill their result through other operators.
     names = {*registered("CUDA"), "aten::copy_"} - set(registered("BackendSelect"))
-    for name in names:
+    for name in names - _UNREACHABLE:
         namespace = name.partition("::")[0]
         if namespace == "c10d":
             follow = collectives.follow

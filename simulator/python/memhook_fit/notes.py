@@ -21,8 +21,8 @@ def write(kind: str, name: str = "", place: str = "", number: int = 0) -> None:
             file.write(line)
 
 
-def place() -> str:
-    """The user's innermost line, and the library's function that it led to."""
+def place(names_function: bool = False) -> str:
+    """The user's innermost line, and on request the library's function that it led to."""
     frame: FrameType | None = sys._getframe()
     within = ""
     while frame:
@@ -33,6 +33,6 @@ def place() -> str:
                 within = f"{frame.f_code.co_name} of {package}"
         elif not path.startswith((_STANDARD_LIBRARY, "<frozen")):
             name = os.path.basename(path).encode(errors="replace").decode()
-            return f"{name}:{frame.f_lineno}" + (f" (in {within})" if within else "")
+            return f"{name}:{frame.f_lineno}" + (f" (in {within})" if within and names_function else "")
         frame = frame.f_back
     return within or "the backward pass"

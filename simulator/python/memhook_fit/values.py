@@ -15,6 +15,8 @@ from torch import Tensor
 # Masks, indices and token ids decide a job's path. Few floats do.
 MOST_INTEGERS = 1 << 22
 MOST_FLOATS = 1 << 16
+# Scores that mix stand-ins with real values, as in a beam search, are followed too.
+MOST_INEXACT_FLOATS = 512
 # The origin of a value that a kernel was to compute, unless a choice such as `topk` made it.
 UNCOMPUTED = "kernel"
 
@@ -60,6 +62,10 @@ def origin(tensor: Tensor) -> str | None:
     return _contents(tensor).origin if tensor.numel() else None
 
 
+def is_followed(tensor: Tensor) -> bool:
+    return _contents(tensor) is not _UNKNOWN
+
+
 def has_twin(tensor: Tensor) -> bool:
     return _contents(tensor).twin is not None
 
@@ -74,12 +80,17 @@ def read(tensor: Tensor) -> Tensor:
     )
 
 
+def _is_healthy(inexact: Tensor) -> bool:
+    return inexact.numel() <= MOST_INEXACT_FLOATS and bool(inexact.isfinite().all())
+
+
 def write(tensor: Tensor, values: Tensor, values_origin: str | None) -> None:
     storage_bytes = tensor.untyped_storage().nbytes()
     before = _contents(tensor)
     if storage_bytes > tensor.numel() * tensor.element_size():
         values_origin = values_origin or before.origin
-    if storage_bytes > MOST_INTEGERS * 8 or (values_origin and is_float(tensor)):
+    is_doubtful = values_origin and is_float(tensor)
+    if storage_bytes > MOST_INTEGERS * 8 or (is_doubtful and not _is_healthy(values)):
         return forget(tensor)
     twin = before.twin
     if twin is None or twin.nbytes() < storage_bytes:
@@ -93,5 +104,5 @@ def write_everywhere(mask: Tensor, value: bool, value_origin: str | None) -> Non
 
 
 def forget(tensor: Tensor) -> None:
-    if _contents(tensor) is not _UNKNOWN:
+    if is_followed(tensor):
         _keep(tensor, _UNKNOWN)

@@ -4,6 +4,7 @@
 //! see them, as on real hardware. The driver passes only ranges that it got from here, or that the
 //! program gave as the operands of a copy.
 
+use crate::addresses;
 use rustix::fd::BorrowedFd;
 use rustix::mm::{self, MapFlags, ProtFlags};
 use std::sync::atomic::AtomicU64;
@@ -11,12 +12,21 @@ use std::sync::atomic::AtomicU64;
 pub const GRANULE_BYTES: usize = 2 << 20;
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
-fn map_anonymous(address: usize, bytes: usize, is_accessible: bool) -> Option<usize> {
+fn map_anonymous(
+    address: usize,
+    bytes: usize,
+    is_accessible: bool,
+    placing: MapFlags,
+) -> Option<usize> {
     let access = if is_accessible { READ_WRITE } else { ProtFlags::empty() };
-    let fixed = if address == 0 { MapFlags::empty() } else { MapFlags::FIXED };
-    let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | fixed;
+    let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | placing;
     // SAFETY: new pages, or a range of the driver's.
     unsafe { mm::mmap_anonymous(address as _, bytes, access, flags) }.ok().map(|it| it as usize)
+}
+
+fn unmap(address: usize, bytes: usize) {
+    // SAFETY: a range of the driver's. An empty one is refused, and nothing happens.
+    _ = unsafe { mm::munmap(address as _, bytes) };
 }
 
 pub fn new(bytes: usize, alignment: usize, is_accessible: bool) -> Option<usize> {
@@ -27,10 +37,12 @@ pub fn new(bytes: usize, alignment: usize, is_accessible: bool) -> Option<usize>
     let bytes = bytes.next_multiple_of(page_bytes);
     let alignment = alignment.max(if bytes >= GRANULE_BYTES { GRANULE_BYTES } else { page_bytes });
     let slack_bytes = if alignment > page_bytes { alignment } else { 0 };
-    let start = map_anonymous(0, bytes + slack_bytes, is_accessible)?;
+    let wish = addresses::highest_gap(bytes + slack_bytes, alignment);
+    let start = map_anonymous(wish, bytes + slack_bytes, is_accessible, MapFlags::empty())?;
     let aligned = start.next_multiple_of(alignment);
-    delete(start, aligned - start);
-    delete(aligned + bytes, start + slack_bytes - aligned);
+    unmap(start, aligned - start);
+    unmap(aligned + bytes, start + slack_bytes - aligned);
+    addresses::take(aligned, bytes);
     // A huge page would make a copy of a few bytes cost 2 MiB.
     // SAFETY: advice about pages of ours.
     _ = unsafe { mm::madvise(aligned as _, bytes, mm::Advice::LinuxNoHugepage) };
@@ -39,12 +51,12 @@ pub fn new(bytes: usize, alignment: usize, is_accessible: bool) -> Option<usize>
 
 /// Gives the range fresh pages.
 pub fn replace(address: usize, bytes: usize, is_accessible: bool) {
-    map_anonymous(address, bytes, is_accessible).expect("replacing mapped pages");
+    map_anonymous(address, bytes, is_accessible, MapFlags::FIXED).expect("replacing mapped pages");
 }
 
 pub fn delete(address: usize, bytes: usize) {
-    // SAFETY: a range of the driver's. An empty one is refused, and nothing happens.
-    _ = unsafe { mm::munmap(address as _, bytes) };
+    unmap(address, bytes);
+    addresses::give_back(address);
 }
 
 pub fn map_file(address: usize, bytes: usize, file: BorrowedFd, offset: usize) -> bool {
