@@ -126,17 +126,17 @@ fn search(
     while let Some(value) = search.next() {
         let words: Vec<_> = command.iter().map(|word| with_value(word, value)).collect();
         let run = run_once(plan, &words, folder)?;
-        let (fits, probe) = (run.0.fits, run.0.probe());
+        let (fits, peaks) = (run.0.fits, run.0.peaks());
         say(&format!(
             "with {value}: {}",
             fits.map_or("cannot tell", |it| if it { "fits" } else { "does not fit" })
         ));
         run_count += 1;
-        if fits != Some(false) || kept.is_none() {
+        if fits != Some(false) || search.largest_fitting().is_none() {
             kept = Some((value, run));
         }
-        let Some(probe) = probe else { break };
-        search.learn(value, probe);
+        let Some(fits) = fits else { break };
+        search.learn(value, fits.then_some(peaks));
     }
     let (shown, run) = kept.context("the range is empty")?;
     Ok((Edge { range, shown, largest_fitting: search.largest_fitting(), run_count }, run))

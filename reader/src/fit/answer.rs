@@ -3,7 +3,7 @@
 use super::caveats;
 use super::dry_run::Plan;
 use super::notes::{Kind, Notes};
-use super::search::Probe;
+use super::search::Peaks;
 use crate::commands::reading;
 use anyhow::Result;
 use memhook_engine::query::{self, OutOfMemory, Selection, Summary, SummaryOptions};
@@ -72,18 +72,13 @@ impl Answer {
         Ok(Self { fits, doubts, caveats, gpus, recorded: Some((run, summary)) })
     }
 
-    pub fn probe(&self) -> Option<Probe> {
-        if self.fits? {
-            let fullest = self.gpus.iter().min_by_key(|gpu| gpu.headroom_bytes)?;
-            let used_bytes = fullest.allocated_peak_bytes;
-            return Some(Probe::Fits {
-                used_bytes,
-                room_bytes: fullest.reserved_peak_bytes + fullest.headroom_bytes,
-            });
-        }
-        let found = self.recorded.as_ref().and_then(|(run, summary)| fatal_failure(run, summary));
-        Some(Probe::Fails {
-            wanted_bytes: found.and_then(|it| Some(it.failure.held_bytes? + it.failure.bytes)),
+    /// Of the fullest GPU.
+    pub fn peaks(&self) -> Peaks {
+        let fullest = self.gpus.iter().min_by_key(|gpu| gpu.headroom_bytes);
+        fullest.map_or_else(Peaks::default, |gpu| Peaks {
+            allocated_bytes: gpu.allocated_peak_bytes,
+            reserved_bytes: gpu.reserved_peak_bytes,
+            room_bytes: gpu.reserved_peak_bytes + gpu.headroom_bytes,
         })
     }
 }

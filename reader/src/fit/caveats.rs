@@ -82,7 +82,7 @@ pub fn list(
         notes.of(Kind::Stopped).next().map(stop),
         notes.of(Kind::Growing).max_by_key(|note| note.number).and_then(|note| growth(note, gpus)),
         named(notes.of(Kind::Choice), |note| format!("{} at {}", note.name, note.place)).map(|places| {
-            format!("tokens, classes or experts were never computed, but picked so that no generation stops early: {places}")
+            format!("tokens, classes and expert routing were never computed, but spread evenly, with no end token: {places}")
         }),
         named(notes.of(Kind::StandIn), place).map(|places| {
             format!("values that were never computed were read as 1 at {places}; if they steer the job, as in early stopping, a real run may differ")

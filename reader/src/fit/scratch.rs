@@ -11,9 +11,9 @@ macro_rules! package {
     };
 }
 
-const PYTHON_PACKAGE: [(&str, &str); 9] = package!(
+const PYTHON_PACKAGE: [(&str, &str); 10] = package!(
     "__init__.py" "call.py" "collectives.py" "following.py" "kernels.py" "notes.py" "renames.py"
-    "steps.py" "values.py"
+    "steps.py" "triton.py" "values.py"
 );
 
 pub struct Scratch {

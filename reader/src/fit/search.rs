@@ -1,87 +1,87 @@
-//! Finds the largest value that fits. Memory grows about linearly with a batch or a length, so each
-//! value to try is read off the line through the last two that fitted.
+//! Finds the largest value that fits, from the peaks of those that have.
+//!
+//! Memory grows about linearly with a batch or a length. A value surely fits while its reserve does,
+//! and surely fails once its tensors do not. Between those two, fragmentation decides.
 
 use std::ops::RangeInclusive;
 
-#[derive(Clone, Copy)]
-pub enum Probe {
-    /// `room_bytes` is what tensors could have if they were packed perfectly.
-    Fits { used_bytes: u64, room_bytes: u64 },
-    /// What tensors would have held, had the request succeeded.
-    Fails { wanted_bytes: Option<u64> },
+/// After so many runs the lines have proved useless, and what is left is halved.
+const MAX_ESTIMATED_RUNS: usize = 8;
+
+#[derive(Clone, Copy, Default)]
+pub struct Peaks {
+    pub allocated_bytes: u64,
+    pub reserved_bytes: u64,
+    /// The most that could be reserved.
+    pub room_bytes: u64,
 }
 
 pub struct Search {
     range: RangeInclusive<u64>,
-    /// Each value that fitted and its bytes, in ascending order.
-    fitting: Vec<(u64, u64)>,
-    least_failing: Option<u64>,
-    room_bytes: u64,
-    /// How many runs in a row have had the last one's result.
-    streak: u32,
-    has_last_fitted: bool,
+    /// In ascending order.
+    fitting: Vec<(u64, Peaks)>,
+    /// In descending order.
+    failing: Vec<u64>,
 }
 
 impl Search {
     pub fn new(range: RangeInclusive<u64>) -> Self {
-        Self {
-            range,
-            fitting: Vec::new(),
-            least_failing: None,
-            room_bytes: u64::MAX,
-            streak: 0,
-            has_last_fitted: false,
-        }
+        Self { range, fitting: Vec::new(), failing: Vec::new() }
     }
 
     pub fn largest_fitting(&self) -> Option<u64> {
         self.fitting.last().map(|&(value, _)| value)
     }
 
-    pub fn learn(&mut self, value: u64, probe: Probe) {
-        let has_fitted = matches!(probe, Probe::Fits { .. });
-        self.streak = if has_fitted == self.has_last_fitted { self.streak + 1 } else { 1 };
-        self.has_last_fitted = has_fitted;
-        let room_bytes = match probe {
-            Probe::Fits { used_bytes, room_bytes } => {
-                self.fitting.push((value, used_bytes));
-                Some(room_bytes)
-            }
-            Probe::Fails { wanted_bytes } => {
-                self.least_failing = Some(value);
-                wanted_bytes.map(|bytes| bytes.saturating_sub(1))
-            }
-        };
-        self.room_bytes = self.room_bytes.min(room_bytes.unwrap_or(u64::MAX));
+    /// A run that did not fit has no peaks.
+    pub fn learn(&mut self, value: u64, peaks: Option<Peaks>) {
+        match peaks {
+            Some(peaks) => self.fitting.push((value, peaks)),
+            None => self.failing.push(value),
+        }
     }
 
-    fn estimate(&self) -> Option<u64> {
-        let &[(earlier, earlier_bytes), (last, last_bytes)] = self.fitting.last_chunk()?;
-        let bytes_each = last_bytes.checked_sub(earlier_bytes).filter(|&it| it > 0)? as f64
-            / (last - earlier) as f64;
-        Some(last.saturating_add(
-            (self.room_bytes.saturating_sub(last_bytes) as f64 / bytes_each) as u64,
-        ))
+    /// Where a figure fills the room, by the line from the first run that fitted to the last. With
+    /// one run, the line starts at nothing, which errs on the low side.
+    fn filling(&self, figure: fn(&Peaks) -> u64) -> Option<u64> {
+        let (&(last, peaks), earlier) = self.fitting.split_last()?;
+        let (first, first_bytes) =
+            earlier.first().map_or((0, 0), |(value, it)| (*value, figure(it)));
+        let rise_bytes = figure(&peaks).checked_sub(first_bytes).filter(|&it| it > 0)?;
+        let left_bytes = peaks.room_bytes.saturating_sub(figure(&peaks));
+        let further = u128::from(left_bytes) * u128::from(last - first) / u128::from(rise_bytes);
+        Some(last.saturating_add(further.try_into().unwrap_or(u64::MAX)))
     }
 
     /// `None` once the edge is known.
     pub fn next(&self) -> Option<u64> {
-        let Some(fitting) = self.largest_fitting() else {
-            return self.least_failing.is_none().then_some(*self.range.start());
+        let low =
+            self.largest_fitting().map_or(Some(*self.range.start()), |it| it.checked_add(1))?;
+        let high = self.failing.last().map_or(Some(*self.range.end()), |it| it.checked_sub(1))?;
+        let middle = low + high.checked_sub(low)? / 2;
+        let is_estimating = self.fitting.len() + self.failing.len() < MAX_ESTIMATED_RUNS;
+        let surely = self.filling(|it| it.reserved_bytes).filter(|_| is_estimating);
+        let at_most = self.filling(|it| it.allocated_bytes).unwrap_or(high);
+        let value = match surely {
+            // Edges lie more often near the start of a range than near its end.
+            None if self.fitting.len() < 2 => (low as f64 * high as f64).sqrt() as u64,
+            None => middle,
+            // One run alone tells too little of the slope for a small step.
+            Some(surely) if self.fitting.len() == 1 => {
+                surely.max(low + low / 4).min(self.cap(middle))
+            }
+            Some(surely) if surely > high => self.cap(middle),
+            Some(surely) if surely.saturating_sub(low) > at_most.saturating_sub(surely) / 2 => {
+                surely
+            }
+            Some(_) => low + at_most.clamp(low, high).saturating_sub(low) / 2,
         };
-        let (low, high) =
-            (fitting.checked_add(1)?, self.least_failing.map_or(*self.range.end(), |it| it - 1));
-        let width = high.checked_sub(low)?;
-        let Some(estimate) = self.estimate() else {
-            return Some(((low as f64 * high as f64).sqrt() as u64).clamp(low, high));
-        };
-        // A line that keeps erring the same way is trusted less each time, down to plain halving.
-        let stride = (4u64.saturating_pow(self.streak.saturating_sub(2)) - 1).min(width / 2);
-        Some(if self.has_last_fitted {
-            estimate.clamp(low + stride, high)
-        } else {
-            estimate.clamp(low, high - stride)
-        })
+        Some(value.clamp(low, high))
+    }
+
+    /// The end of the range is worth a try. A line that has led past a failure is not.
+    fn cap(&self, middle: u64) -> u64 {
+        if self.failing.is_empty() { *self.range.end() } else { middle }
     }
 }
 
@@ -89,23 +89,22 @@ impl Search {
 mod tests {
     use super::*;
 
-    /// The edge, and the number of runs. Of 1,000,000 bytes, only `usable_bytes` can be had.
+    const ROOM_BYTES: u64 = 1_000_000;
+
+    /// The edge, and the number of runs. The reserve is `slack_percent` above the tensors while
+    /// there is room, and a run fits if they need no more than `usable_bytes`.
     fn search(
         range: RangeInclusive<u64>,
         usable_bytes: u64,
+        slack_percent: u64,
         need: fn(u64) -> u64,
     ) -> (Option<u64>, usize) {
         let (mut search, mut runs) = (Search::new(range), 0);
         while let Some(value) = search.next() {
-            let fits = Probe::Fits { used_bytes: need(value), room_bytes: 1_000_000 };
-            search.learn(
-                value,
-                if need(value) <= usable_bytes {
-                    fits
-                } else {
-                    Probe::Fails { wanted_bytes: None }
-                },
-            );
+            let allocated_bytes = need(value);
+            let reserved_bytes = ROOM_BYTES.min(allocated_bytes * (100 + slack_percent) / 100);
+            let peaks = Peaks { allocated_bytes, reserved_bytes, room_bytes: ROOM_BYTES };
+            search.learn(value, (allocated_bytes <= usable_bytes).then_some(peaks));
             runs += 1;
         }
         (search.largest_fitting(), runs)
@@ -113,7 +112,14 @@ mod tests {
 
     #[test]
     fn a_straight_line_takes_four_runs() {
-        assert_eq!(search(1..=256, 1_000_000, |batch| 300_000 + 7_001 * batch), (Some(99), 4));
+        assert_eq!(search(1..=256, ROOM_BYTES, 0, |batch| 300_000 + 7_001 * batch), (Some(99), 4));
+    }
+
+    #[test]
+    fn fragmentation_takes_fewer_runs_than_halving() {
+        let (edge, runs) = search(1..=256, 950_000, 10, |batch| 300_000 + 14_001 * batch);
+        assert_eq!(edge, Some(46));
+        assert!(runs < 8, "{runs} runs");
     }
 
     #[test]
@@ -124,19 +130,19 @@ mod tests {
             |it| it / 64 * 90_000,
             |it| it.isqrt() * 20_000,
         ];
-        for need in curves {
-            for usable_bytes in (600_000..=1_000_000).step_by(12_345) {
-                let (edge, runs) = search(1..=4096, usable_bytes, need);
+        for (need, slack_percent) in curves.into_iter().flat_map(|it| [(it, 0), (it, 20)]) {
+            for usable_bytes in (600_000..=ROOM_BYTES).step_by(12_345) {
+                let (edge, runs) = search(1..=4096, usable_bytes, slack_percent, need);
                 assert_eq!(edge, (1..=4096).rfind(|&it| need(it) <= usable_bytes));
-                assert!(runs <= 20, "{runs} runs");
+                assert!(runs <= MAX_ESTIMATED_RUNS + 12, "{runs} runs");
             }
         }
     }
 
     #[test]
     fn the_ends_of_the_range_are_answers() {
-        assert_eq!(search(8..=16, 100, |it| it * 20), (None, 1));
-        assert_eq!(search(0..=16, 1_000, |it| it * 20).0, Some(16));
-        assert_eq!(search(5..=5, 1_000, |it| it), (Some(5), 1));
+        assert_eq!(search(1..=256, 10, 0, |it| it * 20), (None, 3));
+        assert_eq!(search(0..=16, 1_000, 0, |it| it * 20).0, Some(16));
+        assert_eq!(search(5..=5, 1_000, 0, |it| it), (Some(5), 1));
     }
 }

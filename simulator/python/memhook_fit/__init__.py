@@ -15,11 +15,12 @@ from . import renames
 def _watch() -> None:
     import torch
 
-    from . import kernels, steps
+    from . import kernels, steps, triton
 
     steps.watch()
     # Until the job uses the GPU, its operators run at full speed.
     torch.cuda._lazy_call(kernels.install)
+    torch.cuda._lazy_call(triton.show_driver)
 
 
 class _WatchedSpec(ModuleSpec):

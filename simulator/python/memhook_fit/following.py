@@ -16,6 +16,8 @@ _CHOOSING = {"argmax", "argmin", "kthvalue", "max", "min", "multinomial", "sort"
 # Their kernels read a count straight from the GPU's memory.
 _COUNTING = {"nonzero", "_unique", "_unique2", "unique_consecutive", "unique_dim"}
 _UNSCALING = "_amp_foreach_non_finite_check_and_unscale_"
+# Floats that mix stand-ins with real values, as those of a beam search do, are followed if few.
+_MOST_SCORES = 512
 
 _thread = threading.local()
 # The job's own generator on the host must give what it would in a real run.
@@ -136,8 +138,8 @@ def _is_worth_computing(inputs: list[Tensor], floats: list[Tensor]) -> bool:
         return False
     if any(it.requires_grad for it in inputs + floats) or torch._C._current_graph_task_id() != -1:
         return False
-    is_exact = not any(map(values.origin, inputs))
-    return is_exact or all(it.numel() <= values.MOST_INEXACT_FLOATS for it in floats)
+    has_scores = any(values.is_float(it) and values.origin(it) for it in inputs)
+    return not has_scores or all(it.numel() <= _MOST_SCORES for it in floats)
 
 
 def _run_on_host(call: Call, read: Callable[[Tensor], Tensor]) -> list[Tensor]:
@@ -148,6 +150,8 @@ def _run_on_host(call: Call, read: Callable[[Tensor], Tensor]) -> list[Tensor]:
     }
     for name in operator.written:
         arguments[name] = mapped(arguments[name], lambda it: it.contiguous().clone())
+    if operator.name == "histc":  # Experts count their tokens so. The host counts only floats.
+        arguments["self"] = arguments["self"].double()
     if "generator" in operator.names:
         arguments["generator"] = _generator
     result = call.run_on_host(arguments)

@@ -9,6 +9,7 @@ import functools
 import os
 import sys
 import threading
+import warnings
 from collections import Counter
 from typing import Any
 
@@ -125,6 +126,7 @@ def watch() -> None:
     steps = _Steps(int(limit) if limit else None)
     modules.register_module_forward_pre_hook(steps.before_forward)
     modules.register_module_forward_hook(steps.after_forward, always_call=True)
+    warnings.filterwarnings("ignore", "Using `torch.compile.* when there are global hooks")
     optimizers.register_optimizer_step_pre_hook(steps.before_step)
     optimizers.register_optimizer_step_post_hook(steps.after_step)
     add_group = torch.optim.Optimizer.add_param_group

@@ -15,8 +15,6 @@ from torch import Tensor
 # Masks, indices and token ids decide a job's path. Few floats do.
 MOST_INTEGERS = 1 << 22
 MOST_FLOATS = 1 << 16
-# Scores that mix stand-ins with real values, as in a beam search, are followed too.
-MOST_INEXACT_FLOATS = 512
 # The origin of a value that a kernel was to compute, unless a choice such as `topk` made it.
 UNCOMPUTED = "kernel"
 
@@ -80,17 +78,13 @@ def read(tensor: Tensor) -> Tensor:
     )
 
 
-def _is_healthy(inexact: Tensor) -> bool:
-    return inexact.numel() <= MOST_INEXACT_FLOATS and bool(inexact.isfinite().all())
-
-
 def write(tensor: Tensor, values: Tensor, values_origin: str | None) -> None:
     storage_bytes = tensor.untyped_storage().nbytes()
     before = _contents(tensor)
     if storage_bytes > tensor.numel() * tensor.element_size():
         values_origin = values_origin or before.origin
     is_doubtful = values_origin and is_float(tensor)
-    if storage_bytes > MOST_INTEGERS * 8 or (is_doubtful and not _is_healthy(values)):
+    if storage_bytes > MOST_INTEGERS * 8 or (is_doubtful and not values.isfinite().all()):
         return forget(tensor)
     twin = before.twin
     if twin is None or twin.nbytes() < storage_bytes:

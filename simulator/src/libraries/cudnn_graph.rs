@@ -18,6 +18,7 @@ const HEURISTIC_GRAPH: u32 = 201;
 const HEURISTIC_RESULTS: u32 = 202;
 const CONFIG_ENGINE: u32 = 300;
 const CONFIG_WORKSPACE: u32 = 303;
+const CONFIG_SHARED_MEMORY: u32 = 304;
 const PLAN_CONFIG: u32 = 401;
 const PLAN_WORKSPACE: u32 = 402;
 const CONVOLUTION_OPERANDS: RangeInclusive<u32> = 700..=717;
@@ -106,6 +107,7 @@ impl Descriptor {
             HEURISTIC_RESULTS => {
                 Attribute::Descriptors((0..ENGINE_COUNT).map(|it| self.configuration(it)).collect())
             }
+            CONFIG_SHARED_MEMORY => number(0),
             GRAPH_ENGINE_COUNT => number(ENGINE_COUNT),
             CONFIG_WORKSPACE | PLAN_WORKSPACE => number(self.workspace_bytes().1),
             _ => self.0.get(&name).cloned().unwrap_or(Attribute::Bytes(Vec::new())),
