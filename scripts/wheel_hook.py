@@ -1,4 +1,4 @@
-"""Puts the command and the library into the wheel, so that they land in a prefix's bin and lib.
+"""Puts the command and the libraries into the wheel, so that they land in a prefix's bin and lib.
 
 The command is the binary itself. A Python launcher would be recorded under an exported LD_PRELOAD.
 """
@@ -31,4 +31,5 @@ class AddBinaries(BuildHookInterface[Any]):
         build_data["tag"] = f"py3-none-{platform.replace('-', '_')}"
         build_data["pure_python"] = False
         build_data["shared_scripts"][str(binaries / "memhook")] = "memhook"
-        build_data["shared_data"][str(binaries / "libmemhook.so")] = "lib/libmemhook.so"
+        for library in ("libmemhook.so", "libmemhook_simulator.so"):
+            build_data["shared_data"][str(binaries / library)] = f"lib/{library}"

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from bench_timing import LOG, WORKLOADS, measure, medians, recorded, simulated_gpu
-from bench_training import questions, ranks, steps
+from bench_training import fit, questions, ranks, steps
 from harness import KIB, MEMHOOK, MIB, account, call, memhook_json
 
 MEMRAY = [sys.executable, "-m", "memray", "run", "-q", "--native", "-o", "out/peer"]
@@ -136,7 +136,7 @@ def reading(rounds):
 
 
 def main():
-    known = (churn, objects, infer, tensors, modes, reading, steps, questions, ranks)
+    known = (churn, objects, infer, tensors, modes, reading, steps, questions, ranks, fit)
     rows = {row.__name__: row for row in known}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"of: {', '.join(rows)}")

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from bench_timing import LOG, WORKLOADS, measure, medians, recorded, simulated_gpu
-from harness import MEMHOOK, MIB, memhook_json, preloaded
+from harness import MEMHOOK, MIB, PROGRAMS, memhook_json, preloaded
 
 TRAIN = [sys.executable, WORKLOADS / "train.py"]
 # Each with the most that a step may take, over bare.
@@ -110,4 +110,14 @@ def ranks(_):
     print(
         f"summary of ten ranks: {run['cpu']:.1f} s, {mib:.0f} MiB a rank; target 60",
         verdict(mib <= 60),
+    )
+
+
+def fit(rounds):
+    llama = [sys.executable, PROGRAMS / "fit/llama.py"]
+    dry_run = [MEMHOOK, "fit", "--gpu", "24GiB", "-o", LOG, "--", *llama, "plain"]
+    bare, ours = medians(rounds, lambda: measure([*llama, "construct"]), lambda: measure(dry_run))
+    print(
+        f"fit of a small Llama: {ours['relative']:.2f}x the {bare['wall']:.1f} s of its imports",
+        f"and construction; target 1.50x {verdict(ours['relative'] <= 1.5)}",
     )

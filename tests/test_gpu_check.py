@@ -183,6 +183,9 @@ FAULTS = [
     ("torch, native allocator", "blocks-driver", ("cuBLAS", "PyTorch"), "PyTorch's blocks"),
     ("torch, native allocator", "summary", field("peak_bytes", 1), "torch peak on cuda:1: 1"),
     ("torch, native allocator", "recorded", (r"\[.*\]", "[]"), "PyTorch sees no GPU"),
+    ("fit, attention", "dry", field("allocated_peak_bytes", 1), "dry allocated_peak_bytes: 1"),
+    ("fit, convolutions", "dry", field("reserved_peak_bytes", 1), "dry reserved_peak_bytes: 1"),
+    ("fit, generation", "dry", field("capacity_bytes", 1), "dry capacity_bytes: 1"),
     ("torch, overhead", "summary", field("frees", 0), "the loop was not recorded"),
 ]
 

@@ -10,6 +10,7 @@ import zipfile
 
 import pytest
 from harness import CACHE, MIB, PROGRAMS, ROOT, TESTS, account, build_once, call, line_of
+from test_fit import JOBS, dry_run
 
 # One worker builds for all of them.
 pytestmark = pytest.mark.xdist_group("install")
@@ -68,6 +69,9 @@ def assert_works(prefix, program, tmp_path):
     summary = json.loads((tmp_path / "bare.json").read_text())
     assert account(summary, "cpu", "heap")["peak_bytes"] // MIB == 24
     assert "cpu heap" in result.stderr and "warning" not in result.stderr
+    serve = [sys.executable, ROOT / "examples/serve.py"]
+    dry = dry_run(tmp_path, "--gpu t4", *serve, binary=prefix / "bin/memhook", env=variables)
+    assert dry.answer["gpus"][0]["allocated_peak_bytes"] // MIB == 868
 
 
 def assert_package_works(prefix, tmp_path):
@@ -91,14 +95,60 @@ def test_cargo_install_from_git(from_git, program, tmp_path):
     assert_works(from_git / "by cargo", program, tmp_path)
 
 
-def test_the_wheel(released, program, tmp_path):
-    prefix, (wheel,) = tmp_path / "venv", released.glob("libmemhook-*manylinux_2_17_x86_64.whl")
+@pytest.fixture(scope="session")
+def from_wheel(released, tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("venv")
+    (wheel,) = released.glob("libmemhook-*manylinux_2_17_x86_64.whl")
     call([sys.executable, "-m", "venv", prefix])
     call([prefix / "bin/pip", "install", "--no-index", wheel])
-    assert_works(prefix, program, tmp_path)
-    assert_package_works(prefix, tmp_path)
+    return prefix
+
+
+def test_the_wheel(released, from_wheel, program, tmp_path):
+    assert_works(from_wheel, program, tmp_path)
+    assert_package_works(from_wheel, tmp_path)
     with zipfile.ZipFile(next(released.glob("*aarch64.whl"))) as other:
         assert any(name.endswith("/scripts/memhook") for name in other.namelist())
+
+
+@pytest.fixture
+def fit_from_wheel(from_wheel, tmp_path):
+    def run(flags, *arguments):
+        binary = from_wheel / "bin/memhook"
+        return dry_run(tmp_path, flags, sys.executable, *arguments, binary=binary)
+
+    return run
+
+
+def test_the_wheel_fits_a_fine_tune_and_keeps_the_old_checkpoint(fit_from_wheel, tmp_path):
+    checkpoint = tmp_path / "output/checkpoint-2/model.safetensors"
+    checkpoint.parent.mkdir(parents=True)
+    checkpoint.write_text("last week's")
+    run = fit_from_wheel("--gpu a100-80gb", JOBS / "llama.py", "plain")
+    assert run.roles["optimizer"] == pytest.approx(2 * run.roles["weights"], rel=0.05)
+    assert checkpoint.read_text() == "last week's"
+
+
+def test_the_wheel_fits_a_lora(fit_from_wheel):
+    run = fit_from_wheel("--gpu 4090", JOBS / "llama.py", "lora")
+    assert 0 < run.roles["optimizer"] < run.roles["weights"] / 10
+
+
+def test_the_wheel_fits_a_generation(fit_from_wheel):
+    assert (
+        fit_from_wheel("--gpu h100", JOBS / "llama.py", "generate").said.count("generated 12") == 3
+    )
+
+
+def test_the_wheel_fits_a_resnet(fit_from_wheel):
+    run = fit_from_wheel("--gpu a10", JOBS / "networks.py", "resnet")
+    assert run.roles["activations"] > 10 * run.roles["weights"] and "cuDNN" in run.caveats
+
+
+def test_the_wheel_fits_two_ranks(fit_from_wheel):
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node", 2]
+    run = fit_from_wheel("--gpu t4 --gpus 2", *torchrun, JOBS / "ranks.py", "ddp")
+    assert [gpu["device"] for gpu in run.answer["gpus"]] == ["cuda:0", "cuda:1"]
 
 
 def test_the_tarball(released, program, tmp_path):

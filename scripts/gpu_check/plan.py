@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from . import framework_checks, host_checks, runtime_checks
+from . import fit_checks, framework_checks, host_checks, runtime_checks
 from .recording import LOG_FOLDER
 from .trial import Failed, Skipped, Trial
 
@@ -46,6 +46,9 @@ CHECKS = [
     Check("torch, expandable segments", framework_checks.torch_expandable, 3),
     Check("torch, cudaMallocAsync", framework_checks.torch_pools, 3),
     Check("torch, native allocator", framework_checks.torch_native, 5),
+    Check("fit, attention", fit_checks.attention, 4),
+    Check("fit, convolutions", fit_checks.convolutions, 4),
+    Check("fit, generation", fit_checks.generation, 6),
     Check("jax", framework_checks.jax, 3),
     Check("torch, overhead", framework_checks.torch_overhead, 5),
 ]

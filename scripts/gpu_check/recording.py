@@ -78,6 +78,7 @@ class Recording:
         status: int = 0,
     ) -> None:
         self.trial = trial
+        self.command = command
         self.log = trial.folder / LOG_FOLDER
         recorder = [trial.settings.memhook, "run", "-q", "-o", self.log, "--"]
         recorded = trial.run("recorded", [*recorder, *command], variables)

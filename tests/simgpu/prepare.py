@@ -33,7 +33,9 @@ def link_facades(out: Path, site_packages: Path, variables: dict[str, str]) -> N
     """A facade is made when its library is first loaded. The linker needs one before that."""
     patterns = ("lib/libcudart.so.*", "lib/libcublas.so.*", "lib/libcublasLt.so.*")
     libraries = ["libcuda.so.1", "libnvidia-ml.so.1", *wheel_files(site_packages, *patterns)]
-    subprocess.run([sys.executable, "-c", LOAD, *libraries], env=os.environ | variables, check=True)
+    subprocess.run(
+        [sys.executable, "-c", LOAD, *map(str, libraries)], env=os.environ | variables, check=True
+    )
     for code in list(out.glob("*/lib*.code")):
         facade = code.with_suffix("")
         for name in (facade.name, facade.name.partition(".so")[0] + ".so"):

@@ -8,6 +8,7 @@ use rustix::fs::StatVfsMountFlags;
 use rustix::mount::{self, MountFlags, MountPropagationFlags};
 use rustix::process::{getegid, geteuid};
 use rustix::thread::UnshareFlags;
+use std::collections::BTreeSet;
 use std::ffi::{CString, OsStr, OsString};
 use std::fs;
 use std::os::fd::AsRawFd;
@@ -38,7 +39,7 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { layers, real, notes, command }: Arguments) -> Result<ExitCode> {
-    let reason = match enter(&layers, &real) {
+    let reason = match enter(&layers, &real, &command) {
         Ok(()) => {
             let error = Command::new(&command[0]).args(&command[1..]).exec();
             format!("cannot run {}: {}", command[0].display(), error.kind())
@@ -57,9 +58,28 @@ fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
     unsafe { rustix::thread::unshare_unsafe(flags) }
 }
 
-fn enter(layers: &Path, real: &[PathBuf]) -> Result<()> {
+/// An overlay without privileges cannot change what lies below another user's folder. So the
+/// outermost own folder around each place where the job is likely to write gets one more.
+fn own_folders(working: &Path, command: &[OsString]) -> BTreeSet<PathBuf> {
+    let owner = (geteuid().as_raw(), getegid().as_raw());
+    let is_own =
+        |it: &&Path| it.metadata().is_ok_and(|it| it.is_dir() && (it.uid(), it.gid()) == owner);
+    let named = command.iter().filter_map(|word| word.as_bytes().rsplit(|&it| it == b'=').next());
+    let named = named.map(|word| working.join(OsStr::from_bytes(word)));
+    let outermost = |place: PathBuf| {
+        let existing = place.ancestors().find_map(|it| it.canonicalize().ok())?;
+        existing.ancestors().filter(is_own).last().map(PathBuf::from)
+    };
+    let places = named.chain(std::env::home_dir()).chain([working.into(), std::env::temp_dir()]);
+    let is_of_kernel = |folder: &PathBuf| ["/proc", "/sys"].iter().any(|it| folder.starts_with(it));
+    places.filter_map(outermost).filter(|it| owner.0 != 0 && !is_of_kernel(it)).collect()
+}
+
+fn enter(layers: &Path, real: &[PathBuf], command: &[OsString]) -> Result<()> {
     let working = std::env::current_dir()?;
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+    // Inside a user namespace, every other user's files seem to be those of `nobody`.
+    let own_folders = own_folders(&working, command);
     if unshare(UnshareFlags::NEWNS).is_err() {
         unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWNS).context("making a user namespace")?;
         let maps = [
@@ -75,18 +95,8 @@ fn enter(layers: &Path, real: &[PathBuf]) -> Result<()> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     mount::mount_change("/", private).context("making a mount namespace")?;
     let mut view = View::new(layers)?;
-    view.mirror(Path::new("/")).context("mounting overlays")?;
-    view.mirror(Path::new("/dev/shm")).context("mounting overlays")?;
-    if user != 0 {
-        // An overlay without privileges cannot change what lies below another user's folder.
-        let is_own =
-            |it: &&Path| it.metadata().is_ok_and(|it| (it.uid(), it.gid()) == (user, group));
-        let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
-        for folder in
-            home.iter().chain([&working]).filter_map(|it| it.ancestors().take_while(is_own).last())
-        {
-            view.mirror(folder).context("mounting overlays")?;
-        }
+    for folder in [Path::new("/")].into_iter().chain(own_folders.iter().map(PathBuf::as_path)) {
+        view.mirror(folder).context("mounting overlays")?;
     }
     for folder in real {
         mount::mount_bind_recursive(folder, view.place_of(folder))
@@ -185,6 +195,9 @@ impl View {
         let (place, below) = (self.place_of(path), self.mounts_below(path));
         if OF_THE_KERNEL.iter().any(|it| path == Path::new(it)) {
             mount::mount_bind_recursive(path, &place)?;
+            if path == Path::new("/dev") {
+                self.mirror(Path::new("/dev/shm"))?;
+            }
         } else if about.is_dir() && self.overlay(path, &place).is_ok() {
             below.iter().try_for_each(|point| self.mirror(point))?;
         } else if !below.is_empty() {

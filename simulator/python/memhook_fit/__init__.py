@@ -19,8 +19,8 @@ def _watch() -> None:
 
     steps.watch()
     # Until the job uses the GPU, its operators run at full speed.
-    torch.cuda._lazy_call(kernels.install)
-    torch.cuda._lazy_call(triton.show_driver)
+    for prepare in (kernels.install, triton.show_driver):
+        torch.cuda._lazy_call(prepare)  # type: ignore[no-untyped-call]
 
 
 class _WatchedSpec(ModuleSpec):

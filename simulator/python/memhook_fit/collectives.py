@@ -33,12 +33,12 @@ _message_counts: Counter[tuple[Any, ...]] = Counter()
 
 @functools.cache
 def _store() -> Any:
-    store = torch.distributed.FileStore(os.environ["MEMHOOK_FIT_STORE"], -1)
+    store = torch.distributed.FileStore(os.environ["MEMHOOK_FIT_STORE"], -1)  # type: ignore[attr-defined]
     store.set_timeout(datetime.timedelta(minutes=30))
     # One command may launch several jobs. The ranks of each agree on a name in their own store.
     theirs = torch.distributed.distributed_c10d._get_default_store()
     name = theirs.compare_set("memhook_fit", "", uuid.uuid4().hex).decode()
-    return torch.distributed.PrefixStore(name, store)
+    return torch.distributed.PrefixStore(name, store)  # type: ignore[attr-defined]
 
 
 class _Round:

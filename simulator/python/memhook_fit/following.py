@@ -33,7 +33,11 @@ def follow(call: Call) -> Any:
             return _count(call)
         if call.operator.name == "_local_scalar_dense":
             call.run()
-            return _give(call["self"]).item()
+            is_inside_equal = _thread.outer.name == "equal"
+            return (values.read if is_inside_equal else _give)(call["self"]).item()
+        if call.operator.name == "equal":  # Its kernel compares behind the dispatcher's back.
+            call.run()
+            return torch.equal(_give(call["self"]), _give(call["other"]))
         if call.operator.name == "copy_" and len(list(on_gpu([call["self"], call["src"]]))) == 1:
             return _copy_across(call)
         result = call.run()

@@ -25,7 +25,7 @@ _UNREACHABLE = {"aten::pow.Tensor_Tensor_out", "aten::isin.Tensor_Tensor_out"}
 _BACKEND_SELECT = torch._C.DispatchKey.BackendSelect
 _CUDA = torch._C.DispatchKey.CUDA
 # The registrations last as long as these.
-_libraries: dict[str, torch.library.Library] = {}
+_libraries: dict[str, Any] = {}
 
 
 def _kernel(name: str, follow: Callable[[Call], Any]) -> Callable[..., Any]:
@@ -54,6 +54,6 @@ def install() -> None:
         else:
             continue
         if namespace not in _libraries:
-            _libraries[namespace] = torch.library.Library(namespace, "IMPL")
+            _libraries[namespace] = torch.library.Library(namespace, "IMPL")  # type: ignore[no-untyped-call]
         _libraries[namespace].m.impl(name, "BackendSelect", _kernel(name, follow), True)
     notes.write("following")

@@ -33,6 +33,8 @@ def place(names_function: bool = False) -> str:
                 within = f"{frame.f_code.co_name} of {package}"
         elif not path.startswith((_STANDARD_LIBRARY, "<frozen")):
             name = os.path.basename(path).encode(errors="replace").decode()
-            return f"{name}:{frame.f_lineno}" + (f" (in {within})" if within and names_function else "")
+            return f"{name}:{frame.f_lineno}" + (
+                f" (in {within})" if within and names_function else ""
+            )
         frame = frame.f_back
     return within or "the backward pass"

@@ -28,7 +28,8 @@ EXIT_HANDLER_SECONDS = 5
 
 def _levels_bytes() -> tuple[int, int]:
     """Allocated and reserved, on all devices."""
-    devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    is_started = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    devices = range(torch.cuda.device_count() if is_started else 0)
     figures = [torch.cuda.memory_stats_as_nested_dict(device) for device in devices]
     allocated, reserved = (
         sum(of_device[name]["all"]["current"] for of_device in figures)
@@ -136,4 +137,4 @@ def watch() -> None:
         steps.has_optimizer = True
         add_group(optimizer, param_group)
 
-    torch.optim.Optimizer.add_param_group = add_group_and_tell
+    torch.optim.Optimizer.add_param_group = add_group_and_tell  # type: ignore[assignment]

@@ -30,6 +30,7 @@ class _Contents:
 _UNKNOWN = _Contents()
 # By address. A Python object for a storage would keep autograd from adding to it in place.
 _by_storage: dict[int, _Contents] = {}
+_address_of = torch._C._storage_id  # type: ignore[attr-defined]
 
 
 def is_float(tensor: Tensor) -> bool:
@@ -41,11 +42,11 @@ def is_small(tensor: Tensor) -> bool:
 
 
 def _contents(tensor: Tensor) -> _Contents:
-    return _by_storage.get(torch._C._storage_id(tensor), _UNKNOWN)
+    return _by_storage.get(_address_of(tensor), _UNKNOWN)
 
 
 def _keep(tensor: Tensor, contents: _Contents) -> None:
-    address = torch._C._storage_id(tensor)
+    address = _address_of(tensor)
     if address not in _by_storage:
         weakref.finalize(tensor.untyped_storage(), _by_storage.pop, address).atexit = False
     _by_storage[address] = contents
