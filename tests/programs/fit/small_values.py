@@ -16,12 +16,12 @@ EXPRESSIONS = """
     x.sort(descending=True).values, x.topk(2).indices, x.float().argmax(1), torch.isin(x, x[0])
     torch.where(x > 3, x, 0), x.masked_fill(x > 3, -1), x.clone().add_(x), x.half().sqrt().long()
     torch.zeros_like(x).scatter_(1, x % 2, 5), x.clone().index_put_((x > 4,), x[0, 0])
-    x.new_ones(3), torch.arange(2, 9, device=x.device), torch.full((2,), 3.5, device=x.device), x.bool()
+    x.new_ones(3), torch.arange(2, 9, device=x.device), torch.full((2,), 3.5, device=x.device)
     torch.eye(2, device=x.device), torch.linspace(0, 1, 3, device=x.device), x.to(torch.int32)
     torch.randperm(5, device=x.device).sort().values, torch.searchsorted(x[0].sort().values, x[1])
     torch.rand(9, device=x.device).lt(1).all(), torch.randint(3, 4, (2,), device=x.device)
     torch.randn(4096, 2048, device=x.device).isfinite().all(), x.new_zeros(2)
-    torch.randn(9).to(x.device).isnan().any(), x.new_full((2,), 7)
+    torch.randn(9).to(x.device).isnan().any(), x.new_full((2,), 7), x.bool()
 """
 
 x = torch.tensor([[3, 1, 1, 6], [0, 5, 2, 7]])
