@@ -8,6 +8,7 @@ import os
 import subprocess
 import warnings
 from pathlib import Path
+from subprocess import Popen  # By name, since a test that is being measured may have patched it.
 from typing import Any, Union
 
 BAD_INPUT = 2
@@ -56,10 +57,10 @@ def find_binary() -> str:
     raise MemhookError("cannot find the memhook binary; put it on PATH, or set MEMHOOK_BIN")
 
 
-def _start(arguments: tuple[object, ...], **options: Any) -> subprocess.Popen[bytes]:
+def _start(arguments: tuple[object, ...], **options: Any) -> Popen[bytes]:
     binary = find_binary()
     try:
-        return subprocess.Popen(
+        return Popen(
             [binary, *map(str, arguments)],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -25,6 +25,11 @@ _METHOD = "exact, from the log"
 _SAVE_INTERVAL_S = 1.05
 
 
+def clock_ns() -> int:
+    """The log's clock. A test may have frozen or replaced `time.monotonic_ns`."""
+    return time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+
+
 class Piece:
     """One push and its pop, known by the clock's readings around the push."""
 
@@ -71,7 +76,7 @@ class Recording:
         self._push, self._pop = library.memhook_range_push, library.memhook_range_pop
         self._push.argtypes = [ctypes.c_char_p]
         self._push.restype = self._pop.restype = None
-        self._log, self._pid = log, os.getpid()
+        self.log, self._pid = log, os.getpid()
         self._threads = threading.local()
         # Keeps the windows of pushes apart, and guards `_unread`.
         self._marking = threading.RLock()
@@ -85,9 +90,9 @@ class Recording:
 
     def push(self, marked: Range) -> None:
         with self._marking:
-            before_ns = time.monotonic_ns()
+            before_ns = clock_ns()
             self._push(marked.name)
-            piece = Piece((before_ns, time.monotonic_ns()))
+            piece = Piece((before_ns, clock_ns()))
             self._unread.add(piece)
         marked.pieces.append(piece)
         self._stack().append(marked)
@@ -126,14 +131,14 @@ class Recording:
                 Range(self, "(memhook saves the log)").close()
                 losses = self._catch_up()
         if not is_read():
-            raise MemhookError("; ".join(losses) or f"{self._log} does not hold it")
+            raise MemhookError("; ".join(losses) or f"{self.log} does not hold it")
 
     def _catch_up(self) -> list[str]:
         with self._marking:
             pieces = sorted(self._unread, key=lambda piece: piece.window_ns)
-            now_ns = time.monotonic_ns()
+            now_ns = clock_ns()
         try:
-            self._probe = self._probe or Probe("regions", self._log)
+            self._probe = self._probe or Probe("regions", self.log)
             self._probe.send({"now_ns": now_ns, "windows": [piece.window_ns for piece in pieces]})
             answer = self._probe.receive()
         except BaseException:
