@@ -61,4 +61,4 @@ def convolutions(trial: Trial) -> Any:
 
 def generation(trial: Trial) -> Any:
     need_package("transformers")
-    return compare(trial, "llama.py", "generate", MAX_ERROR)
+    return compare(trial, "llama.py", "decode", MAX_ERROR)

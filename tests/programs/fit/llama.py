@@ -11,6 +11,14 @@ sizes = {"hidden_size": 256, "intermediate_size": 688, "num_hidden_layers": 4, "
 model = LlamaForCausalLM(LlamaConfig(**sizes, num_attention_heads=4, num_key_value_heads=2))
 if way == "construct":
     sys.exit()
+if way == "decode":
+    # By a loop of its own, which ends even where no value is computed.
+    model, cache = model.to("cuda", torch.bfloat16).requires_grad_(False), None
+    tokens = torch.randint(3, 8000, (2, 256), device="cuda")
+    for _ in range(32):
+        output = model(tokens, past_key_values=cache, use_cache=True)
+        tokens, cache = output.logits[:, -1:].argmax(-1), output.past_key_values
+    sys.exit()
 if way == "device_map":
     model.save_pretrained("saved")
     room = dict.fromkeys(range(2), "20MiB")
