@@ -118,7 +118,7 @@ def place(marker, suite="gpu_cases.py"):
 
 
 def make_facades(*command, **options):
-    """A process that has loaded OpenSSL crashes at its exit if the simulator made a facade in it."""
+    """A process that has loaded OpenSSL crashes at exit if the simulator made a facade in it."""
     call([*command, "-c", "import torch; torch.ones(1, device='cuda')"], **options)
 
 

@@ -21,6 +21,8 @@ _MOST_LINES = 5
 # Each costs a replay, so without a bound a suite in which all tests fail would take quadratic time.
 _MOST_FAILURES_WITH_LINES = 25
 _MOST_SOURCE_CHARACTERS = 100
+_NO_STACK = "(no stack recorded)"
+_SMALL_BLOCKS = "(blocks under 64 KiB, whose lines need MEMHOOK_STACKS=all)"
 
 
 @dataclass
@@ -167,8 +169,7 @@ class Judge:
             path, _, number = line.rpartition(":")
             is_source = number.isdecimal() and os.path.isfile(path)
             source = linecache.getline(path, int(number)).strip() if is_source else ""
-            name = line.removeprefix(f"{self._folder}/")
-            name = "(small blocks; MEMHOOK_STACKS=all names them)" if name == "(no stack)" else name
+            name = _SMALL_BLOCKS if line == _NO_STACK else line.removeprefix(f"{self._folder}/")
             text = f"{name}   {source[:_MOST_SOURCE_CHARACTERS]}".rstrip()
             rows.append(f"  {spell_size(size_bytes):>10}  {printable(text)}")
         if hidden:
