@@ -103,6 +103,17 @@ def test_steps_sets_the_end_and_a_leak_is_told(fit):
     assert "each step left 2.00 MiB more behind" in run.caveats
 
 
+def test_a_long_evaluation_does_not_hide_the_optimizer(fit):
+    run = fit("--gpu 8GiB", MLP, 8, "evaluate_first", python=OLDEST_PYTHON)
+    assert run.roles["optimizer"] == 2 * WEIGHT_BYTES
+
+
+def test_the_first_run_on_a_machine_ends_well_beside_openssl(fit, tmp_path):
+    """The stand-ins for NVIDIA's libraries are then made inside the job."""
+    code = "import hashlib, torch; hashlib.sha256(); torch.ones(1, device='cuda')"
+    fit("--gpu t4", "-c", code, env={"XDG_CACHE_HOME": tmp_path / "cache"})
+
+
 def test_a_job_that_ends_by_itself_was_not_cut_short(fit):
     assert "later steps" not in fit("--gpu 8GiB", MLP, 8, "short", python=OLDEST_PYTHON).caveats
 
@@ -119,7 +130,7 @@ def test_the_largest_fits_and_the_next_does_not(fit):
 @pytest.mark.parametrize(
     ("way", "batch", "reason"),
     [
-        ("mask", 8, "sized by values that were never computed: a mask at .*mlp.py:19"),
+        ("mask", 8, "sized by values that were never computed: a mask at .*mlp.py:21"),
         ("crash", 8, "status 1, and not for want of GPU memory"),
         ("cholesky", 8, r"after it called cusolver\w+.*, which the simulator lacks"),
         ("catch", 256, "caught the error and went on"),

@@ -117,11 +117,6 @@ def place(marker, suite="gpu_cases.py"):
     return line_of(SUITES / suite, marker).removeprefix(f"{SUITES}/")
 
 
-def make_facades(*command, **options):
-    """A process that has loaded OpenSSL crashes at exit if the simulator made a facade in it."""
-    call([*command, "-c", "import torch; torch.ones(1, device='cuda')"], **options)
-
-
 def assert_gpu_cases(ran, *other_suites, on_host="fails"):
     ran.assert_ends_as_named("gpu_cases.py", *other_suites, test_leaks_on_the_host=on_host)
     counted = ran.properties("counters")
@@ -146,7 +141,6 @@ def assert_gpu_cases(ran, *other_suites, on_host="fails"):
 
 
 def test_budgets_and_leaks_on_a_gpu(run, simgpu):
-    make_facades(sys.executable, env=simgpu.env)
     ran = run("gpu_cases.py", "--memhook", *REPORTS, env=simgpu.env)
     assert_gpu_cases(ran)
     assert place("# leaks on the host") in ran.text("test_leaks_on_the_host")
@@ -156,7 +150,6 @@ def test_budgets_and_leaks_on_a_gpu(run, simgpu):
 
 
 def test_the_workspaces_that_the_oldest_pytorch_keeps_fail_no_test(run, oldest_simgpu):
-    make_facades(OLDEST_PYTEST[0], env=oldest_simgpu.env)
     ran = run("gpu_cases.py", "--memhook", *REPORTS, command=OLDEST_PYTEST, env=oldest_simgpu.env)
     assert_gpu_cases(ran)
     for name in ("passes_as_the_first_to_multiply", "with_a_workspace_for_a_new_stream[passes]"):
@@ -166,7 +159,6 @@ def test_the_workspaces_that_the_oldest_pytorch_keeps_fail_no_test(run, oldest_s
 
 @pytest.fixture(scope="module")
 def dry(run_in, tmp_path_factory):
-    make_facades(MEMHOOK, "fit", "--gpu=t4", sys.executable, cwd=tmp_path_factory.mktemp("first"))
     folder = tmp_path_factory.mktemp("dry")
     (folder / "checkpoint").write_text("weights")
     flags = ["--memhook-dry-run=2GiB", "--memhook-keep=extra", "-n2", "--dist=loadfile"]

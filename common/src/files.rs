@@ -1,6 +1,6 @@
 //! Locks, mappings and safe replacement of files.
 
-use rustix::fs::{FlockOperation, flock};
+use rustix::fs::{FallocateFlags, FlockOperation, fallocate, flock};
 use rustix::io::Errno;
 use std::fs::File;
 use std::time::Duration;
@@ -25,6 +25,25 @@ pub fn is_being_written(file: &File) -> bool {
 /// Waits for its turn. Where the file system has no locks, it goes on without one.
 pub fn lock_until_closed(file: &File) {
     _ = flock(file, FlockOperation::LockExclusive);
+}
+
+/// False if another has the lock.
+pub fn try_lock(file: &File) -> std::io::Result<bool> {
+    match flock(file, FlockOperation::NonBlockingLockExclusive) {
+        Err(Errno::AGAIN) => Ok(false),
+        result => Ok(result.map(|()| true)?),
+    }
+}
+
+/// What its blocks take, which for a file with holes is less than its length.
+pub fn disk_bytes(path: &std::path::Path) -> u64 {
+    path.metadata().map_or(0, |about| std::os::unix::fs::MetadataExt::blocks(&about) * 512)
+}
+
+/// Frees the blocks of a part of a file, which then reads as zeros.
+pub fn punch_hole(file: &File, range: std::ops::Range<u64>) -> std::io::Result<()> {
+    let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+    Ok(fallocate(file, flags, range.start, range.end - range.start)?)
 }
 
 pub fn map(file: &File) -> std::io::Result<Mmap> {

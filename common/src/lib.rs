@@ -1,7 +1,10 @@
 //! What the engine, the sizer and the command share.
 
 pub mod files;
+mod renumbering;
 pub mod units;
+
+pub use renumbering::Renumbering;
 
 pub type FastMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
 pub type FastSet<T> = std::collections::HashSet<T, foldhash::fast::RandomState>;

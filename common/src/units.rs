@@ -26,6 +26,12 @@ pub fn time(ns: u64) -> String {
     }
 }
 
+/// To the nanosecond, in a form that `parse_time` reads back.
+pub fn exact_time(ns: u64) -> String {
+    let digits = format!("{}.{:09}", ns / 1_000_000_000, ns % 1_000_000_000);
+    format!("{}s", digits.trim_end_matches('0').trim_end_matches('.'))
+}
+
 pub fn count(count: u64) -> String {
     let digits = count.to_string();
     let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);

@@ -12,6 +12,8 @@ use crate::{u32_at, u64_at};
 pub const FILE_EXTENSION: &str = "memhook";
 /// Of a sampler's file, which has the same layout.
 pub const SAMPLES_EXTENSION: &str = "samples";
+/// Of the file that stands for the events that a bounded run has given up.
+pub const CHECKPOINT_EXTENSION: &str = "checkpoint";
 pub const VERSION: u32 = 2;
 /// Frames follow from here.
 pub const HEADER_BYTES: usize = 128;
@@ -40,6 +42,8 @@ pub enum Field {
     Buffered,
     /// Failures that came after all recording had stopped, and gave their room to later ones.
     OverwrittenFailures,
+    /// Bytes of frames that a follower has made holes of. Only it writes this field.
+    GivenUpBytes,
 }
 
 impl Field {
@@ -112,7 +116,7 @@ pub enum HeaderError {
     Newer { version: u32 },
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Header {
     fields: [u64; FIELD_COUNT],
 }

@@ -41,6 +41,17 @@ pub enum Note {
     InstalledFiles {
         paths: Vec<String>,
     },
+    /// The first frame of a checkpoint. Its sections follow the committed frames.
+    Checkpoint {
+        version: u32,
+        whole_from_ns: u64,
+        section_bytes: Vec<u64>,
+        sections_crc: u32,
+    },
+    /// In a copy of a log that was being written: later records may have causes that it lacks.
+    Horizon {
+        stamp: u64,
+    },
     #[serde(other)]
     Unknown,
 }

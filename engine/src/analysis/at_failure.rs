@@ -4,7 +4,7 @@
 use super::held_blocks::{Block, HeldBlocks};
 use super::holdings::Held;
 use crate::replay::{Burst, Change, Event, Kind, Observer, Step};
-use memhook_common::grown;
+use memhook_common::{Renumbering, grown};
 use memhook_format::record::{Layer, Place};
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,11 @@ struct OnDevice {
 pub struct TensorsAtFailure(Vec<Vec<OnDevice>>);
 
 impl TensorsAtFailure {
+    pub fn renumber_processes(&mut self, new: &Renumbering) {
+        new.retain(&mut self.0);
+        self.0.iter_mut().flatten().for_each(|device| device.tensors.renumber_processes(new));
+    }
+
     /// With their account, if the failure of this number was the last on its device.
     pub fn held(&self, process: usize, failure: u64) -> Option<(usize, Vec<Held>)> {
         let device = self.0.get(process)?.iter().find(|it| it.last_failure == Some(failure))?;

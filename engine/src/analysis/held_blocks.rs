@@ -3,7 +3,7 @@
 //! What a tensor is for may become known only after the peak, so the peak must name its blocks. They
 //! are those that were born before the moment's epoch, and are live or were freed during it.
 
-use memhook_common::FastMap;
+use memhook_common::{FastMap, Renumbering};
 use serde::{Deserialize, Serialize};
 
 /// A process, and the block's serial number in it.
@@ -56,6 +56,19 @@ impl HeldBlocks {
         let mut held: Vec<_> = live.map(|(&id, &block)| (id, block)).chain(gone).collect();
         held.sort_unstable_by_key(|(id, _)| *id);
         held
+    }
+
+    /// Those of `held`, as if they had been live since before the first epoch.
+    pub fn at(&self, epoch: u64) -> Self {
+        let held = self.held(epoch).into_iter().map(|(id, it)| (id, Block { born_epoch: 0, ..it }));
+        Self { live: held.collect(), ..Self::default() }
+    }
+
+    pub fn renumber_processes(&mut self, new: &Renumbering) {
+        let renumbered =
+            |((process, key), block): (BlockId, Block)| Some(((new.get(process)?, key), block));
+        self.live = self.live.drain().filter_map(renumbered).collect();
+        self.gone = self.gone.drain(..).filter_map(renumbered).collect();
     }
 
     pub fn forget_gone(&mut self) {

@@ -1,5 +1,7 @@
 //! Follows a replay for the timeline: a track for each chosen account, and the longest ranges.
 
+use super::holdings::Held;
+use super::outline::Level;
 use super::track::{Axis, Delta, Track};
 use crate::replay::{Account, Change, Event, Kind, Observer, Step};
 use memhook_common::FastMap;
@@ -24,6 +26,14 @@ pub struct RangeRun {
     pub start_ns: u64,
     pub process: usize,
     pub range: u32,
+}
+
+/// A moment that a bounded run has kept, in one account.
+pub struct Recalled {
+    pub time_ns: u64,
+    pub held: Vec<Held>,
+    /// Its process and number, if it is one.
+    pub failure: Option<(usize, u64)>,
 }
 
 pub struct History {
@@ -70,6 +80,48 @@ impl History {
         }
     }
 
+    /// Fills in the time before `whole_from_ns` of a bounded run, for the followed account at `position`.
+    pub fn recall(
+        &mut self,
+        position: usize,
+        levels: &[Level],
+        moments: Vec<Recalled>,
+        whole_from_ns: u64,
+    ) {
+        let levels = levels.iter().map(|it| (it.time_ns, it.bytes, None));
+        let moments = moments
+            .into_iter()
+            .map(|it| (it.time_ns, it.held.iter().map(|it| it.bytes).sum(), Some(it)));
+        let mut points: Vec<_> = moments.chain(levels).collect();
+        points.sort_by_key(|point| point.0);
+        for (time_ns, total_bytes, moment) in points {
+            let mut delta = |&Held { process, origin, bytes, blocks }: &Held| Delta {
+                group: self.group(position, process, origin),
+                bytes: bytes as i64,
+                blocks: blocks as i64,
+            };
+            let held = moment.as_ref().map(|it| it.held.iter().map(&mut delta).collect::<Vec<_>>());
+            let followed = &mut self.followed[position];
+            let point = followed.track.recall(time_ns, total_bytes, held);
+            let failure = moment.and_then(|it| it.failure);
+            if let Some(wanted) = self.failures.iter().position(|&id| Some(id) == failure) {
+                followed.at_failures[wanted] = point;
+            }
+        }
+        self.followed[position].track.skip_to(whole_from_ns - 1);
+    }
+
+    #[inline(always)]
+    fn group(&mut self, position: usize, process: usize, origin: u32) -> u32 {
+        let group = grown(grown(&mut self.groups, process, Vec::new), origin as usize, || UNSEEN);
+        if *group == UNSEEN {
+            let origins = &mut self.followed[position].origins;
+            *group = origins.len() as u32;
+            origins.push((process as u32, origin));
+        }
+        *group
+    }
+
     fn close_range(&mut self, process: usize, (start_ns, range): (u64, u32), end_ns: u64) {
         let start_ns = start_ns.max(self.axis.from_ns);
         let Some(duration_ns) = end_ns.checked_sub(start_ns) else { return };
@@ -95,16 +147,9 @@ impl Observer for History {
             self.positions.push(self.followed.iter().position(|it| it.account == *account));
         }
         let Some(position) = self.positions[step.account].filter(|_| is_drawn) else { return };
-        let Followed { track, origins, .. } = &mut self.followed[position];
-        let groups = grown(&mut self.groups, step.process, Vec::new);
-        let group = grown(groups, change.origin as usize, || UNSEEN);
-        if *group == UNSEEN {
-            *group = origins.len() as u32;
-            origins.push((step.process as u32, change.origin));
-        }
-        let delta =
-            Delta { group: *group, bytes: change.delta_bytes, blocks: change.delta_blocks() };
-        track.change(change.time_ns, delta);
+        let group = self.group(position, step.process, change.origin);
+        let delta = Delta { group, bytes: change.delta_bytes, blocks: change.delta_blocks() };
+        self.followed[position].track.change(change.time_ns, delta);
     }
 
     fn event(&mut self, process: usize, event: Event, change: &Change) {

@@ -6,7 +6,7 @@
 use super::held_blocks::{Block, BlockId, HeldBlocks};
 use crate::log::LocalAccount;
 use crate::replay::{Burst, Change, Event, Kind, Observer, Step};
-use memhook_common::grown;
+use memhook_common::{Renumbering, grown};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
@@ -35,10 +35,12 @@ pub enum Moment {
     },
     /// Wherever the replay has got to.
     Now,
+    /// One that has passed. Only what its tensors are for may still become known.
+    Frozen,
 }
 
 /// One tensor, or all other blocks of one origin.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Held {
     pub process: usize,
     pub origin: u32,
@@ -86,6 +88,8 @@ pub struct Holdings {
     /// By process and origin.
     holdings: Vec<Vec<Holding>>,
     accounts: Vec<InAccount>,
+    /// With their accounts, further blocks that count as held, and that no change touches.
+    pub(super) recalled: Vec<(usize, Held)>,
     /// For the moments other than `Peak`: 1 once it has come.
     epoch: u64,
 }
@@ -93,7 +97,50 @@ pub struct Holdings {
 impl Holdings {
     pub fn new(moment: Moment) -> Self {
         let epoch = matches!(moment, Moment::After { change_count: 0, .. }).into();
-        Self { moment, holdings: Vec::new(), accounts: Vec::new(), epoch }
+        Self { moment, holdings: Vec::new(), accounts: Vec::new(), recalled: Vec::new(), epoch }
+    }
+
+    /// Goes on from the same live blocks, for another moment that is yet to come.
+    pub fn for_later(&self, moment: Moment) -> Self {
+        let live =
+            |it: &Holding| Holding { account: it.account, live: it.live, ..Holding::default() };
+        let account = |it: &InAccount| InAccount {
+            total_bytes: it.total_bytes,
+            tensors: it.tensors.at(0),
+            ..InAccount::default()
+        };
+        Self {
+            holdings: self.holdings.iter().map(|it| it.iter().map(live).collect()).collect(),
+            accounts: self.accounts.iter().map(account).collect(),
+            ..Self::new(moment)
+        }
+    }
+
+    /// For `Moment::Now`: holds the present fast, in place of any earlier moment.
+    pub(super) fn hold_present(&mut self) {
+        self.epoch += 1;
+    }
+
+    /// Its moment alone.
+    pub(super) fn frozen(&self) -> Self {
+        let account = |it: &InAccount| InAccount {
+            tensors: it.tensors.at(self.epoch),
+            ..InAccount::default()
+        };
+        let (accounts, recalled) =
+            (self.accounts.iter().map(account).collect(), self.blocks(0..usize::MAX).collect());
+        Self { accounts, recalled, epoch: 1, ..Self::new(Moment::Frozen) }
+    }
+
+    pub fn renumber_processes(&mut self, new: &Renumbering) {
+        new.retain(&mut self.holdings);
+        self.recalled.iter_mut().for_each(|(_, held)| new.apply(&mut held.process));
+        self.accounts.iter_mut().for_each(|it| it.tensors.renumber_processes(new));
+    }
+
+    /// Those that held anything at the moment.
+    pub fn processes(&self) -> impl Iterator<Item = usize> {
+        (0..self.accounts.len()).flat_map(|account| self.in_account(account)).map(|it| it.process)
     }
 
     fn epoch_of(&self, account: usize) -> u64 {
@@ -114,17 +161,24 @@ impl Holdings {
         self.of_processes(account, process..process + 1)
     }
 
-    fn of_processes(&self, account: usize, processes: Range<usize>) -> Vec<Held> {
-        let mut held = Vec::new();
-        for (process, holdings) in processes.clone().zip(self.holdings.iter().skip(processes.start))
-        {
-            for (origin, holding) in (0..).zip(holdings).filter(|(_, it)| it.account == account) {
+    /// All but the tensors, with their accounts.
+    fn blocks(&self, processes: Range<usize>) -> impl Iterator<Item = (usize, Held)> {
+        let chosen = processes.clone().zip(self.holdings.iter().skip(processes.start));
+        let changing = chosen.flat_map(move |(process, holdings)| {
+            (0..).zip(holdings).filter_map(move |(origin, holding)| {
                 let [bytes, blocks] = self.at_moment(holding);
-                if blocks > 0 {
-                    held.push(Held { process, origin, bytes: bytes as u64, blocks: blocks as u64 });
-                }
-            }
-        }
+                let held = Held { process, origin, bytes: bytes as u64, blocks: blocks as u64 };
+                (blocks > 0).then_some((holding.account, held))
+            })
+        });
+        changing.chain(
+            self.recalled.iter().copied().filter(move |it| processes.contains(&it.1.process)),
+        )
+    }
+
+    fn of_processes(&self, account: usize, processes: Range<usize>) -> Vec<Held> {
+        let blocks = self.blocks(processes.clone()).filter(|it| it.0 == account);
+        let mut held: Vec<_> = blocks.map(|it| it.1).collect();
         let epoch = if self.moment == Moment::End { AFTER_THE_END } else { self.epoch_of(account) };
         let tensors = self.accounts.get(account).into_iter().flat_map(|it| it.tensors.held(epoch));
         held.extend(tensors.map(Held::of_tensor).filter(|it| processes.contains(&it.process)));
@@ -135,7 +189,9 @@ impl Holdings {
 impl Observer for Holdings {
     #[inline(always)]
     fn step(&mut self, &Step { process, account, total_bytes, change, .. }: &Step) {
-        if matches!(change.kind, Kind::Anomaly | Kind::Gauge(_)) {
+        let is_ignored = self.moment == Moment::Frozen
+            && !(change.kind == Kind::Free && change.account.is_framework());
+        if matches!(change.kind, Kind::Anomaly | Kind::Gauge(_)) || is_ignored {
             return;
         }
         if matches!(self.moment, Moment::Time(time_ns) if change.time_ns > time_ns) {
@@ -173,8 +229,10 @@ impl Observer for Holdings {
     }
 
     fn burst(&mut self, burst: &Burst) {
-        if matches!(self.moment, Moment::After { .. }) {
-            return burst.steps().for_each(|step| self.step(&step));
+        match self.moment {
+            Moment::After { .. } => return burst.steps().for_each(|step| self.step(&step)),
+            Moment::Frozen => return,
+            _ => {}
         }
         if matches!(self.moment, Moment::Time(time_ns) if burst.time_ns() > time_ns) {
             self.epoch = 1;
@@ -241,6 +299,8 @@ impl Observer for Holdings {
         }
         self.holdings[process] = renumbered;
         let of_tensors = self.accounts.iter_mut().flat_map(|it| it.tensors.origins_mut(process));
-        of_tensors.for_each(|origin| *origin = new_id(*origin));
+        let recalled = self.recalled.iter_mut().filter(|it| it.1.process == process);
+        let origins = of_tensors.chain(recalled.map(|it| &mut it.1.origin));
+        origins.for_each(|origin| *origin = new_id(*origin));
     }
 }

@@ -3,7 +3,7 @@
 use super::sampled::Sampled;
 use crate::replay::{Burst, Change, Event, Kind, Observer, Step};
 use crate::run::Run;
-use memhook_common::grown;
+use memhook_common::{Renumbering, grown};
 use memhook_format::record::{Layer, Place};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -60,6 +60,18 @@ struct InProcess {
 }
 
 impl InProcess {
+    fn watch_for(&mut self, mut times_ns: Vec<u64>, now_ns: u64) {
+        times_ns.retain(|it| *it >= now_ns || self.sample_times_ns.binary_search(it).is_ok());
+        let old = std::mem::replace(&mut self.sample_times_ns, times_ns);
+        for (time_ns, seen) in old.into_iter().zip(std::mem::take(&mut self.seen)) {
+            if self.sample_times_ns.get(self.seen.len()) == Some(&time_ns) {
+                self.seen.push(seen);
+            } else if let Some(last) = self.seen.last_mut() {
+                last.later_heap_bytes = last.later_heap_bytes.max(seen.later_heap_bytes);
+            }
+        }
+    }
+
     fn reach(&mut self, time_ns: u64) {
         let waiting = self.sample_times_ns[self.seen.len()..].iter();
         let count = waiting
@@ -82,14 +94,26 @@ impl InProcess {
     }
 }
 
-/// By process.
 #[derive(Default, Serialize, Deserialize)]
-pub struct HostLevels(Vec<InProcess>);
+pub struct HostLevels {
+    processes: Vec<InProcess>,
+    /// Also processes without a sample are followed, as they may yet get one.
+    expects_more: bool,
+}
 
 impl HostLevels {
-    pub fn new(run: &Run, sampled: &Sampled) -> Self {
+    pub fn expecting_more() -> Self {
+        Self { expects_more: true, ..Self::default() }
+    }
+
+    pub fn renumber_processes(&mut self, new: &Renumbering) {
+        new.retain(&mut self.processes);
+    }
+
+    /// Takes the samples to watch for. New ones from before `now_ns` come too late.
+    pub fn watch_for(&mut self, run: &Run, sampled: &Sampled, now_ns: u64) {
         // Of the images that have had a pid, each takes the samples from its start on.
-        let (mut levels, mut next_starts_ns) = (Self::default(), BTreeMap::new());
+        let mut next_starts_ns = BTreeMap::new();
         for (id, process) in run.processes.iter().enumerate().rev() {
             let Some(host) = sampled.host(process.host) else { continue };
             let Some(readings) = host.by_pid.get(&process.info.pid) else { continue };
@@ -102,21 +126,23 @@ impl HostLevels {
             let mut sample_times_ns: Vec<_> = own.collect();
             sample_times_ns.sort_unstable();
             sample_times_ns.dedup();
-            grown(&mut levels.0, id, InProcess::default).sample_times_ns = sample_times_ns;
+            grown(&mut self.processes, id, InProcess::default).watch_for(sample_times_ns, now_ns);
         }
-        levels
     }
 
     /// `None` for a sample from before the process, or one of the next image's.
     pub fn around(&self, process: usize, sample_ns: u64) -> Option<AroundSample> {
-        let InProcess { sample_times_ns, seen, .. } = self.0.get(process)?;
+        let InProcess { sample_times_ns, seen, .. } = self.processes.get(process)?;
         let from_then = seen.get(sample_times_ns.binary_search(&sample_ns).ok()?..)?;
         let later_heap_bytes = from_then.iter().map(|it| it.later_heap_bytes).max()?;
         Some(AroundSample { later_heap_bytes, ..from_then[0] })
     }
 
     fn sampled(&mut self, process: usize, time_ns: u64) -> Option<&mut InProcess> {
-        let state = self.0.get_mut(process).filter(|it| !it.sample_times_ns.is_empty())?;
+        let state = match self.expects_more {
+            true => grown(&mut self.processes, process, InProcess::default),
+            false => self.processes.get_mut(process).filter(|it| !it.sample_times_ns.is_empty())?,
+        };
         state.reach(time_ns);
         Some(state)
     }

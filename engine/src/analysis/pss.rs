@@ -6,9 +6,10 @@
 use super::thinning::Reading;
 use memhook_common::FastMap;
 use memhook_format::note::ProcessSample;
+use serde::{Deserialize, Serialize};
 
 /// One process in one sample.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct ProcessReading {
     pub time_ns: u64,
     pub anonymous_bytes: u64,
@@ -30,7 +31,7 @@ impl Reading for ProcessReading {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PssPeak {
     pub time_ns: u64,
     pub anonymous_bytes: u64,
@@ -50,7 +51,7 @@ impl PssPeak {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Carried {
     last: ProcessReading,
     first_anonymous_bytes: u64,
@@ -59,7 +60,7 @@ struct Carried {
 }
 
 /// What a job's processes mostly have in common: files, or shared memory.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Common {
     share_bytes: u64,
     /// The most that any one process had, when the shares were read.
@@ -72,12 +73,13 @@ impl Common {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct PssFollower {
     processes: FastMap<u32, Carried>,
     files: Common,
     shared_memory: Common,
     has_been_read: bool,
+    last_bytes: u64,
     peak: PssPeak,
 }
 
@@ -161,11 +163,16 @@ impl PssFollower {
             stack_bytes: sum(self.processes.values().map(|it| it.stack_bytes)),
             processes: Vec::new(),
         };
+        self.last_bytes = now.bytes();
         if now.bytes() >= self.peak.bytes() {
             now.processes.extend(self.processes.iter().map(|(&pid, it)| (pid, it.last)));
             self.peak = now;
         }
         readings
+    }
+
+    pub fn last_and_peak_bytes(&self) -> Option<[u64; 2]> {
+        self.has_been_read.then(|| [self.last_bytes, self.peak.bytes()])
     }
 
     /// `None` if the kernel tells no shares, or an earlier release took the samples.

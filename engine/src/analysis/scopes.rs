@@ -28,6 +28,12 @@ impl<O> Scopes<O> {
         Self { scopes, of_process }
     }
 
+    /// For observers that have seen the run's start already: `totals` gives what each one knows.
+    pub fn going_on(mut self, totals: impl Fn(&O) -> Vec<u64>) -> Self {
+        self.scopes.iter_mut().for_each(|scope| scope.totals = totals(&scope.observer));
+        self
+    }
+
     pub fn into_observers(self) -> impl Iterator<Item = O> {
         self.scopes.into_iter().map(|scope| scope.observer)
     }

@@ -40,6 +40,8 @@ const SETTLING_NS: u64 = 5_000_000;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Gpu {
+    /// See `Run::gpu_identity`.
+    identity: String,
     now: Split,
     fullest: Split,
     /// When `hooked_bytes` last changed.
@@ -50,21 +52,29 @@ struct Gpu {
 }
 
 /// For each GPU, the moment with the most tensors among those when its `driver` total is highest.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Splits {
     /// By position in `Run::devices`.
     gpus: Vec<Gpu>,
 }
 
 impl Splits {
-    pub fn new(run: &Run, sampled: &Sampled) -> Self {
-        let new = |gpu| {
-            let readings = sampled.gpu(gpu).into_iter().flat_map(|sampled| &sampled.readings);
-            let mut sample_times_ns: Vec<_> = readings.map(|reading| reading.time_ns).collect();
-            sample_times_ns.sort_unstable();
-            Gpu { sample_times_ns, ..Gpu::default() }
-        };
-        Self { gpus: (0..run.devices.len()).map(new).collect() }
+    /// Takes the run's GPUs, and the samples to watch for. New ones from before `now_ns` come too late.
+    pub fn watch_for(&mut self, run: &Run, sampled: &Sampled, now_ns: u64) {
+        let mut known = std::mem::take(&mut self.gpus);
+        for position in 0..run.devices.len() {
+            let identity = run.gpu_identity(position);
+            let same = known.extract_if(.., |it| it.identity == identity).next();
+            let mut gpu = same.unwrap_or(Gpu { identity, ..Gpu::default() });
+            let readings = sampled.gpu(position).into_iter().flat_map(|sampled| &sampled.readings);
+            let mut times_ns: Vec<_> = readings.map(|reading| reading.time_ns).collect();
+            times_ns.retain(|it| *it >= now_ns || gpu.sample_times_ns.binary_search(it).is_ok());
+            times_ns.sort_unstable();
+            let seen =
+                |it| gpu.at_samples.get(gpu.sample_times_ns.binary_search(it).ok()?).copied();
+            gpu.at_samples = times_ns.iter().map_while(seen).collect();
+            self.gpus.push(Gpu { sample_times_ns: times_ns, ..gpu });
+        }
     }
 
     pub fn of(&self, gpu: usize) -> Option<Split> {
@@ -79,7 +89,7 @@ impl Splits {
 
     fn step_on_gpu(&mut self, step: &Step) {
         let (account, time_ns) = (&step.accounts.list[step.account], step.change.time_ns);
-        let Some(Gpu { now, fullest, changed_ns, sample_times_ns, at_samples }) =
+        let Some(Gpu { now, fullest, changed_ns, sample_times_ns, at_samples, .. }) =
             account.gpu.map(|gpu| &mut self.gpus[gpu])
         else {
             return;

@@ -6,8 +6,8 @@
 
 use crate::log::LocalAccount;
 use crate::replay::{Burst, Change, Event, Kind, Observer, Step};
-use memhook_common::grown;
-use memhook_format::record::Phase;
+use memhook_common::{Renumbering, grown};
+use memhook_format::record::{Phase, Place};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
@@ -26,6 +26,8 @@ pub struct StepRow {
     pub peak_phase: Phase,
     pub end_bytes: u64,
     pub is_finished: bool,
+    /// Otherwise its times are those of a longer stretch around it, as for a bounded run's older steps.
+    pub has_times: bool,
     /// For `Moment::After`.
     pub(crate) changes_to_peak: u64,
 }
@@ -85,10 +87,19 @@ struct InProcess {
     has_ended: bool,
 }
 
+/// Which accounts have a row for each step.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RowsFor {
+    /// Only the frameworks' accounts are followed, and only as far as `InStep` needs.
+    #[default]
+    None,
+    GpusAndTensors,
+    All,
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub struct Steps {
-    /// Otherwise only the frameworks' accounts are followed, and only as far as `InStep` needs.
-    keeps_rows: bool,
+    rows_for: RowsFor,
     processes: Vec<InProcess>,
     /// By account: its peak, whose block made that, and where that process was.
     peaks: Vec<(u64, Option<(usize, Position)>)>,
@@ -105,6 +116,7 @@ impl Level {
             peak_phase: Phase::Other,
             end_bytes: self.total_bytes,
             is_finished: false,
+            has_times: true,
             changes_to_peak: self.change_count,
         }
     }
@@ -241,8 +253,60 @@ impl InProcess {
 }
 
 impl Steps {
-    pub fn with_rows() -> Self {
-        Self { keeps_rows: true, ..Self::default() }
+    pub fn new(rows_for: RowsFor) -> Self {
+        Self { rows_for, ..Self::default() }
+    }
+
+    /// Knows only in which step and phase each process is. Its rows begin with the next step.
+    pub fn numbering_as(self, rows_for: RowsFor) -> Self {
+        let bare = |old: InProcess| {
+            let new = InProcess::new(rows_for != RowsFor::None);
+            let by_forward = Counter { rows: new.by_forward.rows, ..old.by_forward };
+            let by_optimizer = Counter { rows: new.by_optimizer.rows, ..old.by_optimizer };
+            InProcess { levels: new.levels, by_forward, by_optimizer, ..old }
+        };
+        Self { processes: self.processes.into_iter().map(bare).collect(), ..Self::new(rows_for) }
+    }
+
+    /// Takes out all but each account's newest rows. Gives them with their process, whether an
+    /// optimizer ends them, and their account.
+    pub fn take_old_rows(
+        &mut self,
+        kept_count: usize,
+    ) -> Vec<((usize, bool, usize), Vec<StepRow>)> {
+        let mut old = Vec::new();
+        for (process, state) in self.processes.iter_mut().enumerate() {
+            for (by_optimizer, counter) in
+                [(false, &mut state.by_forward), (true, &mut state.by_optimizer)]
+            {
+                let long = counter
+                    .rows
+                    .iter_mut()
+                    .zip(&state.levels)
+                    .filter(|it| it.0.len() >= 2 * kept_count);
+                for (rows, level) in long {
+                    let taken = rows.drain(..rows.len() - kept_count).collect();
+                    old.extend(
+                        (level.account != NO_ACCOUNT)
+                            .then_some(((process, by_optimizer, level.account), taken)),
+                    );
+                }
+            }
+        }
+        old
+    }
+
+    /// How many of the account's blocks have come, gone or shrunk in the process.
+    pub fn change_count(&self, process: usize, account: usize) -> u64 {
+        self.level(process, account)
+            .map_or(0, |(state, position)| state.levels[position].change_count)
+    }
+
+    pub fn renumber_processes(&mut self, new: &Renumbering) {
+        new.retain(&mut self.processes);
+        for (_, whose) in &mut self.peaks {
+            *whose = whose.and_then(|(process, position)| Some((new.get(process)?, position)));
+        }
     }
 
     fn level(&self, process: usize, account: usize) -> Option<(&InProcess, usize)> {
@@ -254,10 +318,9 @@ impl Steps {
     pub fn rows(&self, process: usize, account: usize) -> Option<(LocalAccount, &[StepRow])> {
         let (state, position) = self.level(process, account)?;
         let counter = state.counter();
-        Some((
-            state.levels[position].local,
-            counter.rows.get(position)?.get(..counter.count() as usize)?,
-        ))
+        let rows = counter.rows.get(position)?;
+        let count = rows.partition_point(|row| row.number <= counter.count());
+        Some((state.levels[position].local, &rows[..count]))
     }
 
     /// Rows with only the steps' times.
@@ -308,7 +371,7 @@ impl Steps {
     }
 
     fn process(&mut self, process: usize) -> &mut InProcess {
-        grown(&mut self.processes, process, || InProcess::new(self.keeps_rows))
+        grown(&mut self.processes, process, || InProcess::new(self.rows_for != RowsFor::None))
     }
 
     fn follow(&mut self, &Step { process, account, total_bytes, change, .. }: &Step) {
@@ -343,7 +406,12 @@ impl Steps {
 impl Observer for Steps {
     #[inline(always)]
     fn step(&mut self, step: &Step) {
-        if (self.keeps_rows || step.change.account.is_framework())
+        let has_rows = match self.rows_for {
+            RowsFor::None => false,
+            RowsFor::GpusAndTensors => step.change.account.place() != Place::Host,
+            RowsFor::All => true,
+        };
+        if (has_rows || step.change.account.is_framework())
             && matches!(step.change.kind, Kind::Allocate | Kind::Free | Kind::Shrink)
         {
             self.follow(step);
@@ -351,7 +419,7 @@ impl Observer for Steps {
     }
 
     fn burst(&mut self, burst: &Burst) {
-        if self.keeps_rows {
+        if self.rows_for == RowsFor::All {
             burst.steps().for_each(|step| self.follow(&step));
         }
     }

@@ -1,5 +1,7 @@
 //! Keeps a series of readings short, without losing its peaks.
 
+use serde::{Deserialize, Serialize};
+
 pub trait Reading: Copy {
     fn time_ns(&self) -> u64;
     /// The figures whose highs and lows stay.
@@ -8,6 +10,7 @@ pub trait Reading: Copy {
 
 /// All readings until there are too many. Then only those that are a high or a low within their
 /// stretch of time, and the stretches double as often as needed.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Thinning<R> {
     pub readings: Vec<R>,
     max_count: usize,

@@ -3,7 +3,7 @@
 use super::curve::Curve;
 use crate::log::LocalAccount;
 use crate::replay::{Burst, Change, Gauge, Kind, Observer, Step};
-use memhook_common::grown;
+use memhook_common::{Renumbering, grown};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -147,8 +147,17 @@ impl Totals {
         self.merged.get(account).map(|(figures, _)| figures.clone()).unwrap_or_default()
     }
 
+    /// By account.
+    pub fn present_bytes(&self) -> Vec<u64> {
+        self.merged.iter().map(|(figures, _)| figures.total_bytes).collect()
+    }
+
     pub fn curve(&self, account: usize) -> Curve {
         self.merged.get(account).map_or(Curve::new(2, self.from_ns, 0), |(_, curve)| curve.clone())
+    }
+
+    pub fn renumber_processes(&mut self, new: &Renumbering) {
+        new.retain(&mut self.own);
     }
 
     pub fn of_process(&self, process: usize) -> &[(LocalAccount, Figures)] {

@@ -126,6 +126,29 @@ impl Track {
         }
     }
 
+    /// Adds a point of the time before the first change. With `held`, it is pinned and has details.
+    pub fn recall(&mut self, time_ns: u64, total_bytes: u64, held: Option<Vec<Delta>>) -> usize {
+        let is_pinned = held.is_some();
+        let details = held.map(|held| {
+            held.iter().for_each(|&delta| self.until_high.add(delta));
+            let details: Vec<_> = self.until_high.drain().collect();
+            // The next point with details starts from nothing again.
+            let undone =
+                held.iter().map(|it| Delta { bytes: -it.bytes, blocks: -it.blocks, ..*it });
+            undone.for_each(|delta| self.until_high.add(delta));
+            self.delta_count += details.len();
+            details
+        });
+        let bucket = self.axis.bucket(time_ns);
+        self.points.push(Point { bucket, time_ns, total_bytes, is_pinned, details });
+        self.points.len() - 1
+    }
+
+    /// After `recall`: the first changes come at this time.
+    pub fn skip_to(&mut self, time_ns: u64) {
+        self.enter(self.axis.bucket(time_ns));
+    }
+
     /// Makes the present state the candidate, and forgets any that was fuller.
     pub fn take_as_high(&mut self, time_ns: u64) {
         self.since_high.drain().for_each(|delta| self.until_high.add(delta));

@@ -19,6 +19,10 @@ pub enum LogError {
         "this log has format version {0}, and this memhook reads up to {VERSION}; upgrade memhook"
     )]
     Newer(u32),
+    #[error(
+        "its older events were given up for a checkpoint; give the whole folder, with its .checkpoint file"
+    )]
+    WithoutCheckpoint,
     #[error("the log holds {0}, which is beyond the reader's limit; it is probably damaged")]
     BeyondLimit(&'static str),
 }

@@ -1,5 +1,6 @@
 //! Finds and checks a file's frames, and keeps a copy of its journal.
 
+use super::given_up::{GivenUp, Saves};
 use super::storage::Opened;
 use super::{LogError, Storage};
 use memhook_format::chunk::{ChunkId, Decoder, MAX_CHUNK_BYTES};
@@ -23,6 +24,8 @@ pub(super) enum Chunk {
     Framed {
         offset: u64,
         frame: FrameHeader,
+        /// A copy, where the file's may be given up before it is read.
+        payload: Option<Arc<[u8]>>,
     },
     /// From the journal, where it may still grow.
     Journaled(Arc<[u8]>),
@@ -39,10 +42,15 @@ pub struct LogIndex {
     pub(super) lanes: BTreeMap<u32, BTreeMap<u32, Chunk>>,
     /// While the log is being written, later stamps may have causes that we have not seen.
     pub(super) horizon: u64,
+    pub given_up: GivenUp,
+    /// A checkpoint has all that is left of it.
+    pub has_no_file: bool,
+    pub(super) copies_payloads: bool,
+    pub(super) saves: Saves,
     length_bytes: u64,
     scanned_bytes: u64,
     gaps: Vec<Range<u64>>,
-    frame_count: u64,
+    pub(super) frame_count: u64,
     note_bytes: u64,
     slots: Vec<(u64, usize)>,
     has_damaged_slot: bool,
@@ -76,7 +84,7 @@ impl LogIndex {
         Ok(())
     }
 
-    fn unread(storage: Storage) -> Self {
+    pub(super) fn unread(storage: Storage) -> Self {
         Self {
             storage,
             header: Header::default(),
@@ -85,6 +93,10 @@ impl LogIndex {
             sample_notes: Vec::new(),
             lanes: BTreeMap::new(),
             horizon: u64::MAX,
+            given_up: GivenUp::default(),
+            has_no_file: false,
+            copies_payloads: false,
+            saves: Saves::default(),
             length_bytes: 0,
             scanned_bytes: HEADER_BYTES as u64,
             gaps: Vec::new(),
@@ -102,7 +114,9 @@ impl LogIndex {
         self.read_header(&log)?;
         self.scan(&log)?;
         self.read_slots(&log)?;
-        self.horizon = u64::MAX;
+        let noted =
+            |note: &Note| if let Note::Horizon { stamp } = note { Some(*stamp) } else { None };
+        self.horizon = self.notes.iter().find_map(noted).unwrap_or(u64::MAX);
         if self.is_being_written {
             // Whatever caused an event that we have seen was written before it. A second look finds
             // it in its slot, or in the frame that it has moved to since.
@@ -175,6 +189,11 @@ impl LogIndex {
             let end = gap.end;
             let unread = self.scan_range(log, gap)?;
             self.gaps.extend(Some(unread..end).filter(|gap| !gap.is_empty()));
+        }
+        for hole in self.given_up.holes_from(self.scanned_bytes) {
+            let unread = self.scan_range(log, self.scanned_bytes..hole.start)?;
+            self.gaps.extend(Some(unread..hole.start).filter(|gap| !gap.is_empty()));
+            self.scanned_bytes = hole.end;
         }
         self.scanned_bytes = self.scan_range(log, self.scanned_bytes..self.length_bytes)?;
         Ok(())
@@ -251,14 +270,15 @@ impl LogIndex {
                 let Ok(note) = serde_json::from_slice(payload) else { return Ok(false) };
                 self.notes.push(note);
                 // A pack's members follow its frames, and are full of frames of their own.
-                if let [Note::Pack { .. }] = self.notes[..] {
+                if let [Note::Pack { .. } | Note::Checkpoint { .. }] = self.notes[..] {
                     self.length_bytes =
                         self.length_bytes.min(self.header.get(Field::CommittedBytes));
                 }
             }
             Some(FrameKind::PlainChunk | FrameKind::ZstdChunk) => {
-                self.lane(frame.chunk)?
-                    .insert(frame.chunk.sequence, Chunk::Framed { offset: payload_offset, frame });
+                let payload = self.copies_payloads.then(|| payload[..].into());
+                let chunk = Chunk::Framed { offset: payload_offset, frame, payload };
+                self.lane(frame.chunk)?.insert(frame.chunk.sequence, chunk);
             }
             _ => {}
         }
@@ -279,6 +299,9 @@ impl LogIndex {
             read_slot(log, offset, length, self.is_being_written, &mut payload)?;
             match Slot::parse(&payload) {
                 Slot::Holds(id, bytes) if bytes.len() <= MAX_CHUNK_BYTES => {
+                    if self.header.get(Field::Buffered) != 0 {
+                        self.saves.add(offset, length, id, last_stamp(bytes));
+                    }
                     let lane = self.lane(id)?;
                     let is_news = match lane.get(&id.sequence) {
                         Some(Chunk::Framed { .. }) => false,
@@ -303,12 +326,7 @@ impl LogIndex {
     fn latest_stamp(&self) -> u64 {
         let last_stamp = |chunk: &Chunk| match chunk {
             Chunk::Framed { frame, .. } => frame.first_stamp,
-            Chunk::Journaled(bytes) => {
-                let mut decoder = Decoder::default();
-                let next =
-                    || decoder.next_stamp(bytes).ok()?.filter(|_| decoder.record(bytes).is_ok());
-                std::iter::from_fn(next).last().unwrap_or(0)
-            }
+            Chunk::Journaled(bytes) => last_stamp(bytes),
         };
         self.lanes
             .values()
@@ -317,6 +335,12 @@ impl LogIndex {
             .max()
             .unwrap_or(0)
     }
+}
+
+fn last_stamp(chunk: &[u8]) -> u64 {
+    let mut decoder = Decoder::default();
+    let next = || decoder.next_stamp(chunk).ok()?.filter(|_| decoder.record(chunk).is_ok());
+    std::iter::from_fn(next).last().unwrap_or(0)
 }
 
 fn is_sample(note: &[u8]) -> bool {

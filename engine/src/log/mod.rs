@@ -3,6 +3,7 @@
 mod account;
 mod copy;
 mod error;
+mod given_up;
 mod index;
 mod records;
 mod samples;
@@ -11,6 +12,7 @@ mod writer;
 
 pub use account::LocalAccount;
 pub use error::LogError;
+pub use given_up::GivenUp;
 pub use index::LogIndex;
 pub(crate) use records::{Following, Position, Pumped, RecordStream};
 pub use samples::SamplesWriter;

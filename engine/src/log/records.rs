@@ -76,6 +76,14 @@ pub struct Position {
     pub chunks_read: u64,
 }
 
+impl Position {
+    /// By lane, the first chunk that is still needed from the file.
+    pub(super) fn first_needed(&self) -> impl Iterator<Item = (u32, u32)> {
+        let of = |it: &Cursor| Some((it.lane, it.sequence?.saturating_add((!it.may_grow).into())));
+        self.cursors.iter().filter_map(of)
+    }
+}
+
 pub struct RecordStream {
     index: Arc<LogIndex>,
     pub at: Position,
@@ -211,18 +219,22 @@ pub(super) fn load(
     thread_local! {
         static SCRATCH: RefCell<(zstd::bulk::Decompressor<'static>, Vec<u8>, Vec<u8>)> = RefCell::default();
     }
-    let (offset, frame) = match chunk {
-        Chunk::Framed { offset, frame } => (*offset, frame),
+    let (offset, frame, copy) = match chunk {
+        Chunk::Framed { offset, frame, payload } => (*offset, frame, payload),
         Chunk::Journaled(journaled) => {
             journaled.as_ref().clone_into(bytes);
             return Ok(true);
         }
     };
     SCRATCH.with_borrow_mut(|(decompressor, payload, plain)| {
-        let read = index
-            .storage
-            .open()
-            .and_then(|log| log.read(offset, frame.payload_bytes as usize, payload));
+        let read = match copy {
+            Some(copy) => {
+                copy.as_ref().clone_into(payload);
+                Ok(())
+            }
+            None => (index.storage.open())
+                .and_then(|log| log.read(offset, frame.payload_bytes as usize, payload)),
+        };
         if read.is_err() || !frame.vouches_for(payload) {
             return Err("the file changed while it was read");
         }

@@ -57,8 +57,32 @@ const NONSENSE: Unreadable = "a sample makes no sense";
 impl LogIndex {
     /// Of a sampler's file, in order.
     pub fn samples(&self) -> impl Iterator<Item = Result<Sample, Unreadable>> {
+        self.samples_from(0)
+    }
+
+    /// Passes over the chunks that end before this time.
+    pub fn samples_from(
+        &self,
+        monotonic_ns: u64,
+    ) -> impl Iterator<Item = Result<Sample, Unreadable>> {
+        let mut newest_first = self.chunks_of(0).iter().rev().filter(|_| monotonic_ns > 0);
+        let first =
+            newest_first.find(|it| self.first_sample_ns(it.1).is_some_and(|it| it <= monotonic_ns));
+        let chunks = self.chunks_of(0).range(first.map_or(0, |it| *it.0)..);
         let in_notes = self.sample_notes.iter().flat_map(|range| self.in_notes(range.clone()));
-        in_notes.chain(self.chunks_of(0).values().flat_map(|chunk| self.in_chunk(chunk)))
+        in_notes.chain(chunks.flat_map(|(_, chunk)| self.in_chunk(chunk)))
+    }
+
+    fn first_sample_ns(&self, chunk: &Chunk) -> Option<u64> {
+        Some(self.in_chunk(chunk).next()?.ok()?.monotonic_ns)
+    }
+
+    /// Gives up the chunks that `is_needed` declines. It gets the monotonic times that each may hold.
+    pub fn give_up_samples(&mut self, is_needed: impl Fn(Range<u64>) -> bool) {
+        let first_ns = |(&sequence, chunk)| Some((sequence, self.first_sample_ns(chunk)?));
+        let starts: Vec<_> = self.chunks_of(0).iter().filter_map(first_ns).collect();
+        let spent = starts.windows(2).filter(|pair| !is_needed(pair[0].1..pair[1].1));
+        spent.for_each(|pair| self.give_up(0, pair[0].0..pair[1].0));
     }
 
     fn in_chunk(&self, chunk: &Chunk) -> impl Iterator<Item = Result<Sample, Unreadable>> {

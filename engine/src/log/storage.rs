@@ -39,6 +39,14 @@ impl Storage {
         }
     }
 
+    /// Without its folder, or its pack.
+    pub fn file_name(&self) -> String {
+        match self {
+            Self::File(path) => path.file_name().unwrap_or_default().to_string_lossy().into(),
+            Self::Part { name, .. } | Self::Memory { name, .. } => name.clone(),
+        }
+    }
+
     /// The file that is this log and nothing else.
     pub fn own_file(&self) -> Option<&Path> {
         if let Self::File(path) = self { Some(path) } else { None }

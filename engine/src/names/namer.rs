@@ -45,6 +45,11 @@ impl Namer {
         Self { ownership, symbols, sources, processes, named, text_ids, texts }
     }
 
+    /// They have got new ids.
+    pub fn forget_processes(&mut self) {
+        self.processes.clear();
+    }
+
     fn frames<'a>(
         &'a mut self,
         ProcessOrigins { run, process, origins }: ProcessOrigins<'a>,

@@ -55,10 +55,11 @@ pub struct Allocations<'a> {
 }
 
 pub fn allocations<'a>(selection: &Selection<'a>) -> Result<Allocations<'a>> {
-    let pass = selection.pass(
+    let is_whole = selection.run.checkpoint.is_none();
+    let pass = selection.recent().pass(
         Detail {
-            threads: true,
-            ranges: true,
+            threads: is_whole,
+            ranges: is_whole,
             traits: true,
             shapes: true,
             ..Detail::of(Stacks::Whole)
@@ -95,8 +96,12 @@ fn name_all(
         let uuid = account.gpu.and_then(|gpu| of.run.devices[gpu].info.uuid.clone());
         let line = namer.label(of, id, Key::Line);
         let [function, library, operator, api, range, thread] =
-            [Key::Function, Key::Library, Key::Operator, Key::Api, Key::Range, Key::Thread]
-                .map(|key| texts.id(namer.label(of, id, key).name));
+            [Key::Function, Key::Library, Key::Operator, Key::Api, Key::Range, Key::Thread].map(
+                |key| match pass.selection.is_key_kept(key) {
+                    true => texts.id(namer.label(of, id, key).name),
+                    false => 0,
+                },
+            );
         OriginNames {
             run,
             host,

@@ -125,7 +125,7 @@ impl<'a> Peaks<'a> {
     fn of(selection: &Selection<'a>) -> Result<Self> {
         let selection = selection.with_accounts(AccountFilter::default());
         let sampled = selection.sampled();
-        let (mut measures, mut namer) = (Measures::new(selection.run, &sampled), selection.namer());
+        let (mut measures, mut namer) = (selection.measures(&sampled), selection.namer());
         let replayed = selection.replay(Detail::of(Stacks::Lines).compacting(), &mut measures);
         let summary = Measured {
             selection: &selection,

@@ -1,9 +1,10 @@
 //! What changed between two runs, or two moments of one.
 
 use super::accounts::{AccountFilter, LargerMappings};
+use super::moments::At;
 use super::rows;
 use super::selection::Selection;
-use super::snapshot::{At, Snapshot, Wanted};
+use super::snapshot::{Snapshot, Wanted};
 use crate::names::{Key, Label};
 use crate::replay::Account;
 use anyhow::Result;
@@ -53,6 +54,7 @@ pub fn diff<'a>(
     limit: usize,
 ) -> Result<Diff> {
     super::holders::refuse(key)?;
+    before.0.check_key_is_kept(key).and(after.0.check_key_is_kept(key))?;
     let take = |selection: &Selection<'a>, at| {
         Snapshot::take(
             selection,

@@ -1,7 +1,8 @@
 //! What kept each tensor alive, by the census that is nearest to a moment.
 
+use super::moments::When;
 use super::rows::Row;
-use super::snapshot::{Snapshot, When};
+use super::snapshot::Snapshot;
 use crate::analysis::Held;
 use crate::names::Key;
 use crate::replay::{Census, CensusRow, Observer};

@@ -7,9 +7,12 @@ mod budget;
 mod diff;
 mod findings;
 mod holders;
+mod keeper;
 mod leaks;
 mod live;
+mod moments;
 mod overview;
+mod past;
 mod probes;
 mod regions;
 mod report;
@@ -30,8 +33,12 @@ pub use budget::{Budget, Check, Limit, Tolerance, budget};
 pub use diff::{AccountChange, Diff, RowChange, diff};
 pub use findings::{Finding, Outlook, Problem, ThreadFate};
 pub use holders::CensusAt;
+pub use keeper::{Keeper, Keeping, Overrun, Worked};
 pub use leaks::{Leak, Leaks};
-pub use live::{BadEnding, FailureAlarm, LineChoice, Live, LiveAccount, RunState, Status};
+pub use live::{
+    BadEnding, FailureAlarm, LineChoice, Live, LiveAccount, Meter, Meters, RunState, Status,
+};
+pub use moments::{At, When};
 pub use overview::{Overview, overview};
 pub use probes::{
     DeviceChange, DeviceTimeline, MeasuredPeak, RangeSums, device_timelines, measured_peak,
@@ -44,13 +51,13 @@ pub use report::{
 };
 pub use rows::{Row, RowOptions, Rows, TENSOR_KEYS};
 pub use selection::{Filters, OnProgress, Selection};
-pub use snapshot::{AccountAt, At, When};
+pub use snapshot::AccountAt;
 pub use stacks::{StackProfile, StackSample, stack_profile};
 pub use steps::{JobSteps, steps};
 pub use summary::{
     AccountSummary, FailureSummary, Featured, GpuSummary, HostMemory, HostPart, KilledForMemory,
     ModuleRow, OUTLIER_PERCENT, ProcessSummary, Ranks, Remedy, RemedyKind, Spread, Summary,
-    SummaryInProgress, SummaryOptions, TensorSummary, Unseen, Verdict, leaks, summary,
+    SummaryOptions, TensorSummary, Unseen, Verdict, leaks, summary,
 };
 pub use timeline::{Timeline, TimelineRow, timeline};
 pub use top::{Top, top};

@@ -1,12 +1,13 @@
 //! A summary, the top rows and a timeline at once. The first two share the timeline's first pass.
 
+use super::moments::At;
 use super::rows::RowOptions;
 use super::selection::Selection;
-use super::snapshot::{At, Snapshot, Wanted};
-use super::summary::{Measured, Measures, Summary, SummaryOptions, summary};
+use super::snapshot::{Snapshot, Wanted};
+use super::summary::{Measured, Summary, SummaryOptions, summary};
 use super::timeline::Timeline;
 use super::top::{Top, range_stats_for};
-use crate::analysis::{Growth, GrowthObserver};
+use crate::analysis::{GrowthObserver, GrowthScope};
 use crate::names::Key;
 use crate::replay::{Detail, Stacks};
 use anyhow::Result;
@@ -27,6 +28,7 @@ pub fn overview<'a>(
     at: At,
     min_bytes: Option<u64>,
 ) -> Result<Overview<'a>> {
+    selection.check_key_is_kept(key)?;
     let detail = Detail {
         stacks: key.detail().stacks.max(Stacks::Lines),
         traits: true,
@@ -37,10 +39,10 @@ pub fn overview<'a>(
     let new = || {
         let growth = GrowthObserver {
             run: selection.run,
-            growth: Growth::for_findings(),
+            growth: selection.growth(GrowthScope::FOR_FINDINGS),
             namer: selection.namer(),
         };
-        (Measures::new(selection.run, sampled), (growth, range_stats_for(key)))
+        (selection.measures(sampled), (growth, range_stats_for(key)))
     };
     let snapshot =
         match Snapshot::take(selection, at, detail, Wanted::for_key(key).with_all_chosen(), new) {

@@ -26,11 +26,12 @@ pub struct MeasuredPeak {
 
 /// The default account's peak. `file_sizes_bytes` are those of the files to look for among the mappings.
 pub fn measured_peak(selection: &Selection, file_sizes_bytes: &[u64]) -> Result<MeasuredPeak> {
-    let pass = selection
-        .pass_for_default(Detail::default(), || MappedAtHeapPeaks::new(file_sizes_bytes))?;
+    let new = || selection.past().is_none().then(|| MappedAtHeapPeaks::new(file_sizes_bytes));
+    let pass = selection.pass_for_default(Detail::default(), new)?;
     let id = pass.default_account()?;
     let account = pass.replayed.accounts.list[id].clone();
-    let mapped = (account.layer == Some(Layer::Heap)).then(|| pass.observer.of_host(account.host));
+    let mapped = pass.observer.as_ref().filter(|_| account.layer == Some(Layer::Heap));
+    let mapped = mapped.map(|it| it.of_host(account.host));
     let (peak_bytes, warnings) = (pass.totals.of(id).peak_bytes, pass.warnings(&selection.namer()));
     Ok(MeasuredPeak { account, peak_bytes, mapped: mapped.unwrap_or_default(), warnings })
 }

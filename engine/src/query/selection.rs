@@ -31,7 +31,7 @@ pub struct Selection<'a> {
     pub run: &'a Run,
     pub accounts: AccountFilter,
     pub(super) request: Request,
-    on_progress: OnProgress,
+    pub(super) on_progress: OnProgress,
 }
 
 impl Filters {
@@ -86,8 +86,16 @@ fn check_known(run: &Run, what: &str, wanted: &[u32], mut known: Vec<u32>) -> Re
 
 impl<'a> Selection<'a> {
     pub fn new(run: &'a Run, filters: &Filters) -> Result<Self> {
+        let selection = Self::for_steps(run, filters)?;
+        selection.check_processes_are_kept().map(|()| selection)
+    }
+
+    /// Only for `steps`, which a bounded run keeps for each process.
+    pub fn for_steps(run: &'a Run, filters: &Filters) -> Result<Self> {
         let request = filters.request(run, filters.processes(run)?);
-        Ok(Self { run, accounts: filters.accounts.clone(), request, on_progress: |_, _| {} })
+        let selection =
+            Self { run, accounts: filters.accounts.clone(), request, on_progress: |_, _| {} };
+        selection.check_stretch_is_kept().map(|()| selection)
     }
 
     pub fn everything(run: &'a Run) -> Self {
@@ -95,9 +103,11 @@ impl<'a> Selection<'a> {
         Self { run, accounts: AccountFilter::default(), request, on_progress: |_, _| {} }
     }
 
-    /// Keeps only the processes that descend from one start of memhook.
+    /// Keeps only the processes that descend from one start of memhook, unless the run is bounded.
     pub fn of_tree(mut self, tree: &str) -> Self {
-        self.request.processes.retain(|&process| self.run.processes[process].info.tree == tree);
+        if self.run.checkpoint.is_none() {
+            self.request.processes.retain(|&it| self.run.processes[it].info.tree == tree);
+        }
         self
     }
 
@@ -136,10 +146,7 @@ impl<'a> Selection<'a> {
     }
 
     pub(super) fn replay(&self, detail: Detail, observer: &mut impl Observer) -> Replayed {
-        self.finish(Replay::new(self.run, self.request(detail)), observer)
-    }
-
-    pub(super) fn finish(&self, replay: Replay, observer: &mut impl Observer) -> Replayed {
+        let replay = Replay::new(self.run, self.request(detail));
         let logs = self.processes().iter().map(|&process| &self.run.processes[process].log);
         let (total, mut done) = (logs.map(|log| log.chunk_count()).sum::<u64>() + 1, 0);
         let replayed = replay.finish(self.run, observer, &mut |chunk_count| {
@@ -162,7 +169,7 @@ impl<'a> Selection<'a> {
             detail.stacks = Stacks::WhenUsed;
         }
         loop {
-            let mut observers = (Totals::new(0), new());
+            let mut observers = (self.totals(), new());
             let replayed = self.replay(detail, &mut observers);
             if !replayed.outcomes.values().any(|outcome| outcome.origins.lacks_stacks) {
                 check_reached(self.run, &replayed, self.request.from_ns)?;
@@ -218,7 +225,15 @@ impl<'a, O> Pass<'a, O> {
 
     pub fn candidates(&self) -> Vec<Candidate<'_>> {
         let Selection { run, accounts: filter, .. } = &self.selection;
-        accounts::candidates(run, &self.replayed.accounts.list, &self.totals, filter)
+        let (accounts, processes) = (&self.replayed.accounts, self.selection.processes());
+        let mut candidates = accounts::candidates(run, &accounts.list, &self.totals, filter);
+        // A checkpoint brings the accounts of all processes.
+        if run.checkpoint.is_some() && processes.len() < run.processes.len() {
+            candidates.retain(|it| {
+                processes.iter().any(|&of| accounts.of_process(of).any(|id| id == it.id))
+            });
+        }
+        candidates
     }
 
     pub fn default_account(&self) -> Result<usize> {
@@ -250,9 +265,10 @@ impl<'a, O> Pass<'a, O> {
         self.replayed.accounts.list.iter().map(|account| filter.matches(run, account)).collect()
     }
 
-    /// The same changes once more, under the same ids, unless this pass was compacting.
+    /// The same changes once more, under the same ids, unless this pass was compacting. Of a bounded
+    /// run, the window opens where its events are whole.
     pub fn again(&self, observer: &mut impl Observer) {
-        self.selection.replay(self.detail, observer);
+        self.selection.recent().replay(self.detail, observer);
     }
 
     pub fn warnings(&self, namer: &Namer) -> Vec<String> {

@@ -1,8 +1,9 @@
 //! Every stack of one account: what it allocated in all, and what it held at one moment.
 
+use super::moments::At;
 use super::rows::tensor_labels;
 use super::selection::{Pass, Selection};
-use super::snapshot::{AccountAt, At, Snapshot, Wanted};
+use super::snapshot::{AccountAt, Snapshot, Wanted};
 use crate::analysis::Held;
 use crate::names::{Frame, Namer};
 use crate::replay::{Change, Detail, Event, Kind, Observer, Stacks, Step};

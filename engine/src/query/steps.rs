@@ -1,9 +1,10 @@
 //! A row for each step of a job.
 
 use super::selection::Selection;
-use crate::analysis::{Moment, StepRow, Steps};
+use crate::analysis::{Moment, StepArchive, StepRow};
 use crate::log::LocalAccount;
 use crate::replay::{Account, Detail};
+use crate::run::Section;
 use anyhow::{Context, Result};
 use memhook_common::units;
 
@@ -21,40 +22,58 @@ pub struct JobSteps {
     pub rows: Vec<StepRow>,
     pub warnings: Vec<String>,
     local: LocalAccount,
+    /// How many of the account's changes a bounded run has given up.
+    given_up_count: u64,
 }
 
 pub fn steps(selection: &Selection) -> Result<JobSteps> {
     let detail = Detail { skips_heap: selection.accounts.layer.is_none(), ..Detail::default() };
-    let pass = selection.pass(detail, Steps::with_rows)?;
+    let pass = selection.pass(detail, || selection.steps_with_rows())?;
+    let archive = selection.past().map(|it| it.section::<StepArchive>(Section::StepRows));
     let (id, steps) = (pass.account_of_tensors()?, &pass.observer);
-    let mut offers: Vec<_> = (selection.processes().iter())
-        .filter_map(|&process| Some((process, steps.rows(process, id)?)))
-        .collect();
+    let account = pass.replayed.accounts.list[id].clone();
+    if archive.is_some() && !(account.is_on_gpu() || account.is_framework()) {
+        return Err(
+            selection.only_recently(&format!("the steps of {}", account.label(selection.run)))
+        );
+    }
+    let mut offers = Vec::new();
+    for &process in selection.processes() {
+        let Some((local, recent)) = steps.rows(process, id) else { continue };
+        let old = archive.as_ref().map(|it| it.old_rows(process, steps.has_optimizer(process), id));
+        offers.push((process, (local, [&old.transpose()?.unwrap_or_default(), recent].concat())));
+    }
     let with_steps_count = offers.iter().filter(|(_, (_, rows))| !rows.is_empty()).count();
     // A data loader's workers may call modules too, to transform their samples.
-    offers.sort_by_cached_key(|&(process, (_, rows))| {
+    offers.sort_by_cached_key(|&(process, (_, ref rows))| {
         let peak_bytes = rows.iter().map(|row| row.peak_bytes).max();
         std::cmp::Reverse((steps.has_optimizer(process), peak_bytes))
     });
     let fallback = (selection.processes()[0], Default::default());
-    let (process, (local, rows)) = offers.first().copied().unwrap_or(fallback);
+    let (process, (local, mut rows)) = offers.into_iter().next().unwrap_or(fallback);
+    rows.retain(|row| row.end_ns >= selection.request.from_ns);
     let mut warnings = pass.warnings(&selection.namer());
     warnings.extend(pass.lack_of_traits());
     Ok(JobSteps {
-        account: pass.replayed.accounts.list[id].clone(),
+        account,
         process,
         other_process_count: with_steps_count.saturating_sub(1),
         has_optimizer: steps.has_optimizer(process),
         is_inferred: selection.is_inferred(),
-        rows: rows.iter().copied().filter(|row| row.end_ns >= selection.request.from_ns).collect(),
+        rows,
         warnings,
         local,
+        given_up_count: archive.map_or(0, |it| it.recent.change_count(process, id)),
     })
 }
 
 impl JobSteps {
-    /// A step, and the moment of its peak.
-    pub(super) fn peak_of(&self, selection: &Selection, number: u64) -> Result<(StepRow, Moment)> {
+    /// A step, and the moment of its peak unless that was given up.
+    pub(super) fn peak_of(
+        &self,
+        selection: &Selection,
+        number: u64,
+    ) -> Result<(StepRow, Option<Moment>)> {
         let row = *self.rows.iter().find(|row| row.number == number).with_context(|| {
             let advice = match self.rows.first().zip(self.rows.last()) {
                 Some((first, last)) => {
@@ -68,7 +87,9 @@ impl JobSteps {
             };
             format!("{}: no step {number} in this log; {advice}", selection.run.name)
         })?;
-        let (process, account, change_count) = (self.process, self.local, row.changes_to_peak);
-        Ok((row, Moment::After { process, account, change_count }))
+        let (process, account) = (self.process, self.local);
+        let change_count =
+            row.changes_to_peak.checked_sub(self.given_up_count).filter(|_| row.has_times);
+        Ok((row, change_count.map(|change_count| Moment::After { process, account, change_count })))
     }
 }

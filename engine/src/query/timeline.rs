@@ -1,11 +1,14 @@
 //! Each change of one account. A first pass chooses the account, and a second hands out the rows.
 
 use super::selection::{Pass, Selection};
+use crate::analysis::Level;
 use crate::names::{Key, Label, Namer};
 use crate::replay::{Account, Change, Detail, Event, Interner, Kind, Observer, Stacks, Step};
 use anyhow::Result;
 use memhook_common::FastMap;
 use std::io;
+
+const THINNED: &str = "(events given up; a high or low of its stretch)";
 
 pub struct Timeline<'a> {
     pub account: Account,
@@ -58,6 +61,7 @@ impl<'a> Timeline<'a> {
             sink,
             status: Ok(()),
         };
+        rows.give_outline();
         self.pass.again(&mut rows);
         rows.status
     }
@@ -100,6 +104,17 @@ impl RowMaker<'_> {
         self.status =
             (self.sink)(TimelineRow { time_ns, total_bytes, delta_bytes, label, label_id });
         self.rows_left -= 1;
+    }
+
+    /// The highs and lows that a bounded run has kept of its older events.
+    fn give_outline(&mut self) {
+        let (label_id, mut before_bytes) = (self.labels.id(THINNED.into()), 0);
+        for Level { time_ns, bytes } in self.pass.outline(self.account) {
+            if !self.has_seen_enough() {
+                self.give(time_ns, bytes, bytes.wrapping_sub(before_bytes) as i64, label_id);
+            }
+            before_bytes = bytes;
+        }
     }
 
     fn give_departure(&mut self) {

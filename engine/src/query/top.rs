@@ -1,9 +1,10 @@
 //! Whose bytes they were at one moment.
 
 use super::holders::{self, CensusAt};
+use super::moments::{At, When};
 use super::rows::{self, Row, RowOptions, Rows};
 use super::selection::Selection;
-use super::snapshot::{AccountAt, At, Snapshot, Wanted, When};
+use super::snapshot::{AccountAt, Snapshot, Wanted};
 use crate::analysis::{RangeFigures, RangeStats};
 use crate::names::{Key, Namer};
 use crate::replay::Observer;
@@ -23,6 +24,7 @@ pub struct Top {
 }
 
 pub fn top(selection: &Selection, key: Key, at: At, options: RowOptions) -> Result<Top> {
+    selection.check_key_is_kept(key)?;
     let (detail, new) = (key.detail().compacting(), || range_stats_for(key));
     let snapshot = Snapshot::take(selection, at, detail, Wanted::for_key(key), new)?;
     let ranges = snapshot.pass.observer.1.as_ref();

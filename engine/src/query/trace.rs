@@ -2,7 +2,7 @@
 
 use super::rows::tensor_labels;
 use super::selection::{Pass, Selection};
-use crate::analysis::{Figures, Sampled, Steps};
+use crate::analysis::{Figures, Sampled};
 use crate::names::{Key, Namer};
 use crate::replay::{Account, Change, Detail, Event, Kind, Observer, Stacks, Step};
 use anyhow::Result;
@@ -105,7 +105,8 @@ type Sink<'a> = &'a mut dyn FnMut(u64, TraceEvent) -> io::Result<()>;
 pub fn trace<'a>(selection: &Selection<'a>) -> Result<Trace<'a>> {
     let detail =
         Detail { range_events: true, traits: true, shapes: true, ..Detail::of(Stacks::Lines) };
-    let (pass, steps) = selection.pass(detail, Steps::with_rows)?.split();
+    let (whole, selection) = (selection, &selection.recent());
+    let (pass, steps) = selection.pass(detail, || selection.steps_with_rows())?.split();
     let steps_of = |process| {
         let shown = steps.spans(process).iter().filter(|it| it.end_ns >= selection.request.from_ns);
         (
@@ -142,17 +143,24 @@ pub fn trace<'a>(selection: &Selection<'a>) -> Result<Trace<'a>> {
     let is_shown = |is_on_device: &dyn Fn(&Account) -> bool| {
         selection.accounts.is_empty() || accounts.values().any(|it| is_on_device(&it.account))
     };
-    let mut sampled =
-        Sampled::of_each(selection.run, &[&selection.request], MAX_READINGS).remove(0);
+    let mut sampled = Sampled::of_each(selection.run, &[&whole.request], MAX_READINGS).remove(0);
     sampled.hosts.retain(|of| is_shown(&|it| !it.is_on_gpu() && it.host == of.host));
     sampled.gpus.retain(|of| is_shown(&|it| it.gpu == Some(of.gpu)));
-    let span_ns = pass.replayed.end_ns - selection.request.from_ns;
+    let span_ns = pass.replayed.end_ns - whole.request.from_ns;
+    let pass = Pass { selection: whole.clone(), ..pass };
     let (is_inferred, namer) = (selection.is_inferred(), selection.namer());
     Ok(Trace { span_ns, accounts, shares, sampled, steps, is_inferred, pass, namer })
 }
 
 impl Trace<'_> {
     pub fn for_each_event(&mut self, sink: Sink) -> io::Result<()> {
+        for &account in self.accounts.keys() {
+            let total = |bytes| TraceEvent::Total { account, bytes };
+            self.pass
+                .outline(account)
+                .iter()
+                .try_for_each(|it| sink(it.time_ns, total(it.bytes)))?;
+        }
         let mut levels = Vec::new();
         for (&process, shares) in &self.shares {
             let level =

@@ -2,7 +2,7 @@
 
 use crate::log::LocalAccount;
 use crate::run::{Process, Run};
-use memhook_common::grown;
+use memhook_common::{Renumbering, grown};
 use memhook_format::note::Note;
 use memhook_format::record::{Layer, Place};
 use serde::{Deserialize, Serialize};
@@ -133,6 +133,10 @@ impl Accounts {
     pub fn of_process(&self, process: usize) -> impl Iterator<Item = usize> {
         let ids = self.ids.get(process).into_iter().flatten();
         ids.filter(|&&id| id != UNSEEN).map(|&id| id as usize)
+    }
+
+    pub(super) fn renumber_processes(&mut self, new: &Renumbering) {
+        new.retain(&mut self.ids);
     }
 
     /// A run that is being followed may have numbered its hosts and GPUs anew.

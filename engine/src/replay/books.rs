@@ -5,6 +5,7 @@ use crate::log::LocalAccount;
 use memhook_common::{FastMap, grown};
 use memhook_format::chunk::Malformed;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// No machine has more, and sums of such totals cannot overflow.
 const MAX_TOTAL_BYTES: u64 = 1 << 50;
@@ -23,6 +24,7 @@ pub struct Books {
     pub changes: Vec<Change>,
     /// A forked child may free what its parent allocated.
     pub has_inherited_blocks: bool,
+    pub failure_counts: BTreeMap<LocalAccount, u64>,
     totals: Vec<u64>,
     gauges: FastMap<(LocalAccount, usize), u64>,
 }
@@ -80,11 +82,16 @@ impl Books {
     }
 
     pub fn failure(&mut self, account: LocalAccount, origin: u32, number: u64) {
+        *self.failure_counts.entry(account).or_default() += 1;
         self.push(Kind::Event(Event::Failure), account, origin, number, 0);
     }
 
     pub fn gauge(&self, account: LocalAccount, gauge: Gauge) -> Option<u64> {
         self.gauges.get(&(account, gauge as usize)).copied()
+    }
+
+    pub fn gauges(&self) -> impl Iterator<Item = (LocalAccount, Gauge, u64)> {
+        self.gauges.iter().map(|(&(account, gauge), &bytes)| (account, Gauge::ALL[gauge], bytes))
     }
 
     pub fn set_gauge(&mut self, account: LocalAccount, gauge: Gauge, bytes: u64) {

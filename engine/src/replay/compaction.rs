@@ -29,14 +29,27 @@ impl Origins {
         origins.for_each(|origin| *origin = compaction.origin(*origin));
         *self = compaction.new;
     }
+
+    /// Copies some origins of another process that has ended, and gives them their ids here. Equal
+    /// ones get the same. None of them may be of a module.
+    pub fn adopt<'a>(&mut self, other: &Self, origins: impl Iterator<Item = &'a mut u32>) {
+        let mut compaction = Compaction::between(other, std::mem::take(self));
+        for origin in origins {
+            let copy = compaction.copy_of(*origin);
+            *origin = compaction.new.origins.id(copy);
+        }
+        *self = compaction.new;
+    }
 }
 
 pub struct Compaction<'a> {
     old: &'a Origins,
-    pub new: Origins,
+    new: Origins,
     /// By old id. 0 is not yet copied.
     origin_ids: Vec<u32>,
     stack_ids: Vec<u32>,
+    frame_ids: Vec<u32>,
+    name_ids: Vec<u32>,
     lineage_ids: FastMap<u32, u32>,
 }
 
@@ -45,28 +58,42 @@ impl<'a> Compaction<'a> {
         let mut new = Origins::default();
         (new.binaries, new.threads) = (old.binaries.clone(), old.threads.clone());
         (new.lacks_stacks, new.modules) = (old.lacks_stacks, old.modules.clone());
+        Self::between(old, new)
+    }
+
+    fn between(old: &'a Origins, new: Origins) -> Self {
         Self {
             old,
             new,
             origin_ids: vec![0; old.origins.values().len()],
             stack_ids: vec![0; old.stack_count()],
+            frame_ids: vec![0; old.frames.values().len()],
+            name_ids: vec![0; old.names.values().len()],
             lineage_ids: FastMap::from_iter([(0, 0)]),
         }
     }
 
     pub fn origin(&mut self, id: u32) -> u32 {
         if id != 0 && self.origin_ids[id as usize] == 0 {
-            let old = *self.old.origins.get(id);
-            let (api, stack, lineage) =
-                (self.name(old.api), self.stack(old.stack), self.lineage(old.lineage));
-            let traits = *self.old.traits.get(old.traits);
-            let traits = Traits { shape: self.name(traits.shape), ..traits };
-            let traits = self.new.traits.id(traits);
+            let copy = self.copy_of(id);
             // Two ids must not become one, as observers have figures under each.
-            self.origin_ids[id as usize] =
-                self.new.origins.unshared_id(Origin { api, stack, lineage, traits, ..old });
+            self.origin_ids[id as usize] = self.new.origins.unshared_id(copy);
         }
         self.origin_ids[id as usize]
+    }
+
+    fn copy_of(&mut self, id: u32) -> Origin {
+        let old = *self.old.origins.get(id);
+        let (api, stack, lineage) =
+            (self.name(old.api), self.stack(old.stack), self.lineage(old.lineage));
+        let traits = *self.old.traits.get(old.traits);
+        let traits = Traits { shape: self.name(traits.shape), ..traits };
+        Origin { api, stack, lineage, traits: self.new.traits.id(traits), ..old }
+    }
+
+    /// With the new ids by the old. 0 is an origin that was dropped.
+    pub fn finish(self) -> (Origins, Vec<u32>) {
+        (self.new, self.origin_ids)
     }
 
     pub fn stack(&mut self, id: u32) -> u32 {
@@ -107,17 +134,28 @@ impl<'a> Compaction<'a> {
     }
 
     fn frame(&mut self, id: u32) -> u32 {
+        if let known @ 1.. = self.frame_ids[id as usize] {
+            return known;
+        }
         let frame = match *self.old.frames.get(id) {
+            RawFrame::Native { binary, offset } => {
+                let binary = self.new.binaries.id(self.old.binaries.get(binary).clone());
+                RawFrame::Native { binary, offset }
+            }
             RawFrame::Python { code, line, is_entry } => {
                 RawFrame::Python { code: self.code(code), line, is_entry }
             }
             RawFrame::Operator { name } => RawFrame::Operator { name: self.name(name) },
-            other => other,
+            RawFrame::Cut => RawFrame::Cut,
         };
-        self.new.frames.id(frame)
+        self.frame_ids[id as usize] = self.new.frames.id(frame);
+        self.frame_ids[id as usize]
     }
 
     fn name(&mut self, id: u32) -> u32 {
-        self.new.names.id(self.old.names.get(id).clone())
+        if id != 0 && self.name_ids[id as usize] == 0 {
+            self.name_ids[id as usize] = self.new.names.id(self.old.names.get(id).clone());
+        }
+        self.name_ids[id as usize]
     }
 }

@@ -368,7 +368,7 @@ impl Cuda {
         self.blocks.values_mut().filter_map(|block| Some(&mut block.charge.as_mut()?.origin))
     }
 
-    pub fn live(&self) -> impl Iterator<Item = Charge> {
-        self.blocks.values().filter_map(|block| block.charge)
+    pub fn live(&self) -> impl Iterator<Item = (u64, Charge)> {
+        self.blocks.iter().filter_map(|(&key, block)| Some((key, block.charge?)))
     }
 }

@@ -85,10 +85,6 @@ impl Heap {
         self.blocks.origins_mut()
     }
 
-    pub fn live(&self) -> impl Iterator<Item = Charge> {
-        self.by_address().map(|(_, charge)| charge)
-    }
-
     pub fn by_address(&self) -> impl Iterator<Item = (u64, Charge)> {
         self.blocks.iter().map(|(address, block)| (address, self.charge(address, block)))
     }

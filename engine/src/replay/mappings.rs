@@ -154,7 +154,7 @@ impl Mappings {
         self.counted.values_mut().map(|charge| &mut charge.origin)
     }
 
-    pub fn live(&self) -> impl Iterator<Item = Charge> {
-        self.counted.values().copied()
+    pub fn live(&self) -> impl Iterator<Item = (u64, Charge)> {
+        self.counted.iter().map(|(&key, &charge)| (key, charge))
     }
 }

@@ -10,7 +10,7 @@ use super::origins::Origins;
 use super::process::{Outcome, ProcessReplay, Progress, Saved};
 use super::request::Request;
 use super::workers::{Filled, Workers};
-use crate::log::Position;
+use crate::log::LocalAccount;
 use crate::run::Run;
 use crossbeam_channel::Receiver;
 use serde::{Deserialize, Serialize};
@@ -26,7 +26,7 @@ pub struct Replayed {
     /// By position in `Run::processes`.
     pub outcomes: BTreeMap<usize, Outcome>,
     pub end_ns: u64,
-    is_window_open: bool,
+    pub(super) is_window_open: bool,
 }
 
 impl Replayed {
@@ -35,11 +35,12 @@ impl Replayed {
     }
 
     pub fn process(&self, process: usize) -> Option<ProcessSoFar<'_>> {
-        let Outcome { origins, failures, evidence, end_ns, is_complete, .. } =
+        let Outcome { origins, failures, failure_counts, evidence, end_ns, is_complete, .. } =
             self.outcomes.get(&process)?;
         Some(ProcessSoFar {
             origins,
             failures,
+            failure_counts,
             evidence,
             time_ns: *end_ns,
             is_complete: *is_complete,
@@ -52,69 +53,54 @@ impl Replayed {
 pub struct ProcessSoFar<'a> {
     pub origins: &'a Origins,
     pub failures: &'a [Failure],
+    /// With those that are not listed.
+    pub failure_counts: &'a BTreeMap<LocalAccount, u64>,
     pub evidence: &'a Evidence,
     /// Of its end, or its last event.
     pub time_ns: u64,
     pub is_complete: bool,
 }
 
-enum Supply {
+pub(super) enum Supply {
     Unstarted,
     Coming(Receiver<Filled>),
     Waiting(Box<ProcessReplay>),
     Finished,
 }
 
-struct Source {
-    process: usize,
-    supply: Supply,
+pub(super) struct Source {
+    pub process: usize,
+    pub supply: Supply,
     batch: Vec<Change>,
     taken: usize,
     chunks_read: u64,
 }
 
-/// What `Replay::to_save` gives, once it is read back.
-pub type SavedReplay = (Replayed, BTreeMap<usize, (Position, Saved)>);
-
 /// A replay that can pause, and follow processes that are still running.
 pub struct Replay {
     pub request: Request,
-    workers: Workers,
-    sources: Vec<Source>,
+    pub(super) workers: Workers,
+    pub(super) sources: Vec<Source>,
     /// Each source that has more to give, under a time that is not after its next change.
     queue: BinaryHeap<Reverse<(u64, usize)>>,
-    replayed: Replayed,
+    pub(super) replayed: Replayed,
 }
 
 impl Replay {
+    /// Of a bounded run it starts at the checkpoint. See `resuming` for what its observers must know.
     pub fn new(run: &Run, request: Request) -> Self {
-        Self::restore(run, request, SavedReplay::default())
-    }
-
-    /// Between calls of `advance`: all that `restore` needs.
-    pub fn to_save(&self) -> impl Serialize {
-        let waiting = self.sources.iter().filter_map(|source| match &source.supply {
-            Supply::Waiting(replay) => Some((source.process, (&replay.stream.at, &replay.saved))),
-            _ => None,
-        });
-        (&self.replayed, waiting.collect::<BTreeMap<_, _>>())
-    }
-
-    pub fn restore(run: &Run, request: Request, (replayed, mut waiting): SavedReplay) -> Self {
-        let (workers, processes) =
-            (Workers::start(request.processes.len()), request.processes.clone());
-        let mut replay =
-            Self { request, workers, sources: Vec::new(), queue: BinaryHeap::new(), replayed };
-        processes.into_iter().for_each(|process| replay.add(run, process));
-        for source in &mut replay.sources {
-            if let Some(saved) = waiting.remove(&source.process) {
-                let process = &run.processes[source.process];
-                let restored = ProcessReplay::restore(process, &replay.request, saved);
-                source.supply = Supply::Waiting(Box::new(restored));
-                replay.workers.active_count += 1;
-            }
+        let workers = Workers::start(request.processes.len());
+        let (sources, queue, replayed) = Default::default();
+        let mut replay = Self { request, workers, sources, queue, replayed };
+        match &run.checkpoint {
+            Some(checkpoint) => replay.restore(run, checkpoint),
+            None => replay.add_requested(run),
         }
         replay
+    }
+
+    pub(super) fn add_requested(&mut self, run: &Run) {
+        self.request.processes.clone().into_iter().for_each(|process| self.add(run, process));
     }
 
     pub fn add(&mut self, run: &Run, process: usize) {
@@ -143,6 +129,7 @@ impl Replay {
         let running = self.waiting(process).map(|Saved { state, .. }| ProcessSoFar {
             origins: &state.origins,
             failures: &state.failures.kept,
+            failure_counts: &state.books.failure_counts,
             evidence: &state.evidence,
             time_ns: state.books.time_ns,
             is_complete: true,
@@ -226,10 +213,13 @@ impl Replay {
         let Supply::Coming(filled) = &source.supply else { return 0 };
         let (mut replay, mut batch) = filled.recv().expect("a worker has failed");
         let process = source.process;
-        replay.saved.state.compact(|new_id| {
-            batch.iter_mut().for_each(|change| change.origin = new_id(change.origin));
-            observer.renumber_origins(process, new_id);
-        });
+        if replay.saved.state.is_compaction_due() {
+            let new_ids = replay.saved.state.compact(|new_id| {
+                batch.iter_mut().for_each(|change| change.origin = new_id(change.origin));
+                observer.renumber_origins(process, new_id);
+            });
+            observer.learn_new_ids(process, &new_ids);
+        }
         observer.meet_origins(process, &replay.saved.state.origins);
         (source.batch, source.chunks_read) = (batch, replay.stream.at.chunks_read);
         source.supply = match replay.progress {

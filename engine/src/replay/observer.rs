@@ -49,6 +49,9 @@ pub trait Observer {
     /// Only the origins that are passed to `new_id` stay, under the ids that it gives.
     fn renumber_origins(&mut self, _process: usize, _new_id: &mut dyn FnMut(u32) -> u32) {}
 
+    /// Follows that, for an observer that needs no origin to stay. By old id, the new one or 0.
+    fn learn_new_ids(&mut self, _process: usize, _new_ids: &[u32]) {}
+
     /// Asked now and then; true ends the replay early.
     fn has_seen_enough(&self) -> bool {
         false
@@ -86,6 +89,11 @@ macro_rules! pass_on {
 
         fn renumber_origins(&mut $this, process: usize, new_id: &mut dyn FnMut(u32) -> u32) {
             macro_rules! $call { ($it:expr) => { $it.renumber_origins(process, new_id) } }
+            $each
+        }
+
+        fn learn_new_ids(&mut $this, process: usize, new_ids: &[u32]) {
+            macro_rules! $call { ($it:expr) => { $it.learn_new_ids(process, new_ids) } }
             $each
         }
     };

@@ -65,12 +65,16 @@ impl Phases {
     /// A script that only evaluates may make an optimizer too, so that counts once autograd has saved
     /// something.
     pub fn note_training(&mut self, books: &mut Books, has_optimizer: bool, has_saved: bool) {
-        let was_training = self.has_optimizer && self.has_saved;
+        let was_training = self.is_training();
         self.has_optimizer |= has_optimizer;
         self.has_saved |= has_saved;
-        if self.has_optimizer && self.has_saved && !was_training {
+        if self.is_training() && !was_training {
             books.event(Event::Training, 0, 0);
         }
+    }
+
+    pub fn is_training(&self) -> bool {
+        self.has_optimizer && self.has_saved
     }
 
     pub fn is_running(&self, stretch: u64) -> bool {

@@ -6,13 +6,14 @@ use super::failures::Failure;
 use super::origins::Origins;
 use super::request::Request;
 use super::state::State;
-use crate::log::{Position, Pumped, RecordStream};
+use crate::log::{LocalAccount, Position, Pumped, RecordStream};
 use crate::ownership::ProcessOwnership;
 use crate::run::{Ended, MAX_TIME_NS, Process};
 use memhook_common::units;
 use memhook_format::header::Field;
 use memhook_format::stamp;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// Stands in for a capacity that the log does not hold.
 const MAX_HOST_BYTES: u64 = (1 << 40) - 1;
@@ -30,6 +31,7 @@ pub enum Progress {
 pub struct Outcome {
     pub origins: Origins,
     pub failures: Vec<Failure>,
+    pub failure_counts: BTreeMap<LocalAccount, u64>,
     pub evidence: Evidence,
     pub end_ns: u64,
     pub is_complete: bool,
@@ -59,7 +61,7 @@ pub struct ProcessReplay {
 
 fn known_end_ns(process: &Process) -> Option<u64> {
     let marked_ns = process.marked_end_ns().unwrap_or(0);
-    (process.ended() != Ended::Running)
+    (process.ended() != Ended::Running && !process.may_go_on)
         .then(|| process.start_ns.saturating_add(marked_ns).min(MAX_TIME_NS))
 }
 
@@ -184,6 +186,7 @@ impl ProcessReplay {
         Outcome {
             origins,
             failures,
+            failure_counts: books.failure_counts,
             evidence,
             end_ns: books.time_ns,
             is_complete,

@@ -28,7 +28,7 @@ const MAX_PRIMARY_CONTEXT: u64 = 256;
 #[derive(Default, Serialize, Deserialize)]
 pub struct State {
     start_ns: u64,
-    detail: Detail,
+    pub detail: Detail,
     pub books: Books,
     pub origins: Origins,
     compacts_at_size: usize,
@@ -63,17 +63,29 @@ impl State {
 
     /// Takes what the process holds out of the accounts.
     pub fn end(&mut self) {
-        let Self { books, heap, mappings, cuda, tensors, evidence, .. } = self;
-        evidence.heap_pins.end(heap);
-        books.end(heap.live().chain(mappings.live()).chain(cuda.live()).chain(tensors.live()));
+        self.evidence.heap_pins.end(&self.heap);
+        let mut books = std::mem::take(&mut self.books);
+        books.end(self.live().map(|(_, charge)| charge));
+        self.books = books;
     }
 
-    /// Compacts the origins if that is due. `renumber_others` is for ids that are kept elsewhere.
-    pub fn compact(&mut self, renumber_others: impl FnOnce(&mut dyn FnMut(u32) -> u32)) {
-        let is_due = compaction::size(&self.origins) >= self.compacts_at_size;
-        if !(is_due && self.detail.compacts && !self.detail.has_ranges()) {
-            return;
-        }
+    /// Each block with its key.
+    pub fn live(&self) -> impl Iterator<Item = (u64, Charge)> {
+        let Self { heap, mappings, cuda, tensors, .. } = self;
+        heap.by_address().chain(mappings.live()).chain(cuda.live()).chain(tensors.live())
+    }
+
+    pub fn is_compaction_due(&self) -> bool {
+        compaction::size(&self.origins) >= self.compacts_at_size
+            && self.detail.compacts
+            && !self.detail.has_ranges()
+    }
+
+    /// `renumber_others` is for ids that are kept elsewhere. Gives the new ids by the old, or 0.
+    pub fn compact(
+        &mut self,
+        renumber_others: impl FnOnce(&mut dyn FnMut(u32) -> u32),
+    ) -> Vec<u32> {
         let mut compaction = Compaction::of(&self.origins);
         self.lanes.iter_mut().for_each(|lane| lane.compact(&mut compaction));
         self.threads.compact(&mut compaction);
@@ -87,8 +99,10 @@ impl State {
             (*origin, holder_count) = (compaction.origin(*origin), holder_count + 1);
         }
         renumber_others(&mut |origin| compaction.origin(origin));
-        self.origins = compaction.new;
+        let new_ids;
+        (self.origins, new_ids) = compaction.finish();
         self.compacts_at_size = compaction::next_size(&self.origins, holder_count);
+        new_ids
     }
 
     /// Threads read the clock at different moments, so time is kept from going back.

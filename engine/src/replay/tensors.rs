@@ -192,7 +192,7 @@ impl Tensors {
         self.live.iter().map(|(&(_, address), tensor)| (address, tensor.charge))
     }
 
-    pub fn live(&self) -> impl Iterator<Item = Charge> {
-        self.live.values().map(|tensor| tensor.charge)
+    pub fn live(&self) -> impl Iterator<Item = (u64, Charge)> {
+        self.live.values().map(|tensor| (tensor.serial, tensor.charge))
     }
 }

@@ -11,6 +11,11 @@ pub struct Device {
     pub info: DeviceInfo,
 }
 
+/// On its host.
+pub fn identity(info: &DeviceInfo) -> String {
+    info.uuid.clone().or(info.pci_bus_id.clone()).unwrap_or(info.ordinal.to_string())
+}
+
 /// Lists the hosts and their GPUs, and tells each process which are its own.
 pub fn merge(processes: &mut [Process]) -> (Vec<String>, Vec<Device>) {
     let mut hosts: Vec<String> =
@@ -24,9 +29,7 @@ pub fn merge(processes: &mut [Process]) -> (Vec<String>, Vec<Device>) {
         process.host = host;
         for note in &process.log.notes {
             let Note::Device(info) = note else { continue };
-            let identity =
-                info.uuid.clone().or(info.pci_bus_id.clone()).unwrap_or(info.ordinal.to_string());
-            let position = *known.entry((host, identity)).or_insert_with(|| {
+            let position = *known.entry((host, identity(info))).or_insert_with(|| {
                 is_disputed[host] |=
                     devices.iter().any(|other| other.host == host && other.ordinal == info.ordinal);
                 devices.push(Device { host, ordinal: info.ordinal, info: info.clone() });

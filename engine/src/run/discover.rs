@@ -1,7 +1,8 @@
 //! From the path that the user gave to opened files.
 
-use super::copies;
 use super::folders::{self, Search, log_files};
+use super::locks::{self, ReadersLock};
+use super::{Checkpoint, copies, manifest};
 use crate::log::{LogError, LogIndex, Storage};
 use anyhow::{Context, Result, anyhow, bail};
 use memhook_format::header::{FILE_EXTENSION, Field};
@@ -11,10 +12,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 const HOW_TO_RECORD: &str = "record one with `memhook run -- COMMAND`";
+const MAX_COPIED_BYTES: u64 = 64 << 20;
 
 #[derive(Default)]
 pub struct Found {
     pub logs: Vec<LogIndex>,
+    pub checkpoints: Vec<Checkpoint>,
+    pub lock: Option<ReadersLock>,
     /// Why each file that cannot be read was passed over.
     pub unreadable: Vec<String>,
     pub warnings: Vec<String>,
@@ -48,14 +52,44 @@ pub fn open(path: &Path) -> Result<Found> {
         .with_context(|| format!("{shown}: no .{FILE_EXTENSION} file here; {HOW_TO_RECORD}"))?;
     let mut search = Search::new(path, first);
     search.extend(&[], all);
-    let mut found = open_folders(&search.chosen)?;
-    found.warnings.extend(search.warning());
+    // A checkpoint stands for the past of its own folder alone.
+    let mut left_out = None;
+    if let Some(bounded) = search.chosen.iter().find(|it| is_bounded(it)).cloned() {
+        left_out = (search.chosen.len() > 1).then(|| format!("only {} is read, as each folder of this job was bounded by itself; give another, or record all ranks into one", bounded.display()));
+        (search.chosen, search.is_closed) = (vec![bounded], true);
+    }
+    let mut found = open_folders(&search.chosen, true)?;
+    found.warnings.extend(search.warning().into_iter().chain(left_out));
     Ok(Found { search: Some(search), ..found })
 }
 
-pub fn open_folders(folders: &[PathBuf]) -> Result<Found> {
-    let files = folders.iter().flat_map(|folder| log_files(folder).unwrap_or_default());
-    let mut found = open_all(files.map(Storage::File).collect())?;
+fn is_bounded(folder: &Path) -> bool {
+    locks::has_keeper(folder)
+        || log_files(folder)
+            .unwrap_or_default()
+            .into_iter()
+            .any(|it| Checkpoint::is_at(&Storage::File(it)))
+}
+
+/// For its follower, which takes in no other folder.
+pub fn open_alone(folder: &Path) -> Result<Found> {
+    let mut search = Search::new(folder, folder.into());
+    search.is_closed = true;
+    let found = open_folders(&search.chosen, false)?;
+    Ok(Found { search: Some(search), ..found })
+}
+
+fn open_folders(folders: &[PathBuf], is_reader: bool) -> Result<Found> {
+    let lock = folders.first().filter(|_| is_reader).and_then(|it| ReadersLock::take(it));
+    let files = || folders.iter().flat_map(|folder| log_files(folder).unwrap_or_default());
+    // What fits in memory is copied there, so that the follower need not wait for the answer.
+    let copies_payloads = lock.is_some()
+        && locks::has_keeper(&folders[0])
+        && folders::disk_bytes(&folders[0]) <= MAX_COPIED_BYTES;
+    // A checkpoint may name logs that were made just before it, so they are listed after it is read.
+    let checkpoints = Checkpoint::open_each(files().map(Storage::File))?;
+    let mut found = open_all(files().map(Storage::File).collect(), checkpoints, copies_payloads)?;
+    found.lock = lock.filter(|_| !copies_payloads);
     found.warnings = copies::drop_copies(&mut found.logs);
     // A pack that was saved beside its logs would count them twice.
     let is_pack = |log: &LogIndex| matches!(log.notes.first(), Some(Note::Pack { .. }));
@@ -70,7 +104,7 @@ pub fn open_folders(folders: &[PathBuf]) -> Result<Found> {
 
 fn open_file(path: &Path) -> Result<Found> {
     let name = || path.display().to_string();
-    match LogIndex::open(Storage::File(path.into())) {
+    match LogIndex::open_if_whole(Storage::File(path.into())) {
         Err(LogError::Foreign) => {
             Ok(Found { logs: crate::import::open(path).with_context(name)?, ..Found::default() })
         }
@@ -95,21 +129,29 @@ fn unpack(log: LogIndex) -> Result<Found> {
             length_bytes: member.length_bytes,
         }
     });
-    let mut found = open_all(parts.collect())?;
+    let parts: Vec<_> = parts.collect();
+    let checkpoints = Checkpoint::open_each(parts.iter().cloned())?;
+    let mut found = open_all(parts, checkpoints, false)?;
     found.logs.push(log);
     Ok(found)
 }
 
 /// Opens logs in parallel. It is an error only if none opens, or if one is from a later release.
-fn open_all(storages: Vec<Storage>) -> Result<Found> {
+fn open_all(
+    mut storages: Vec<Storage>,
+    checkpoints: Vec<Checkpoint>,
+    copies_payloads: bool,
+) -> Result<Found> {
+    storages.retain(|storage| !Checkpoint::is_at(storage));
+    let manifests: Vec<_> = checkpoints.iter().map(|it| &it.manifest).collect();
     let (waiting, opened) = (Mutex::new(storages.iter().enumerate()), Mutex::new(Vec::new()));
     let next = || waiting.lock().ok()?.next();
     std::thread::scope(|scope| {
         for _ in 0..memhook_common::worker_count().min(storages.len()) {
             scope.spawn(|| {
                 while let Some((position, storage)) = next() {
-                    let log = LogIndex::open(storage.clone());
-                    opened.lock().expect("no worker panics").push((position, log));
+                    let log = manifest::open_log(&manifests, storage, copies_payloads).transpose();
+                    opened.lock().expect("no worker panics").extend(log.map(|it| (position, it)));
                 }
             });
         }
@@ -120,12 +162,14 @@ fn open_all(storages: Vec<Storage>) -> Result<Found> {
     for (position, log) in opened {
         match log {
             Ok(log) => found.logs.push(log),
-            Err(error @ LogError::Newer(_)) => bail!("{}: {error}", storages[position].name()),
+            Err(error @ (LogError::Newer(_) | LogError::WithoutCheckpoint)) => {
+                bail!("{}: {error}", storages[position].name())
+            }
             Err(error) => found.unreadable.push(format!("{}: {error}", storages[position].name())),
         }
     }
     match found.unreadable.first() {
         Some(first) if found.logs.is_empty() => bail!("{first}"),
-        _ => Ok(found),
+        _ => Ok(Found { checkpoints, ..found }),
     }
 }

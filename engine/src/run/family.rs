@@ -1,16 +1,18 @@
 //! Which processes form a run, when each started, and who started it.
 
 use super::job::Job;
-use super::{Ended, Process};
+use super::{Checkpoint, Ended, Process};
 use crate::log::RecordStream;
+use memhook_format::note::ProcessInfo;
 use memhook_format::record::Record;
 use memhook_format::stamp;
 use std::collections::{BTreeMap, HashMap};
+use std::time::UNIX_EPOCH;
 
-/// The runs among one folder's processes, the newest last.
-pub fn split_runs(processes: Vec<Process>) -> Vec<Vec<Process>> {
+/// The runs among one folder's processes, the newest last. The trees of one checkpoint stay together.
+pub fn split_runs(processes: Vec<Process>, checkpoints: &[Checkpoint]) -> Vec<Vec<Process>> {
     let mut runs: Vec<(Job, Vec<Process>)> = Vec::new();
-    for processes in overlapping_trees(processes) {
+    for processes in overlapping_trees(processes, checkpoints) {
         let job = Job::of(&processes);
         match runs.last_mut() {
             // An idle rank logs nothing, so a killed one only seems to end before the others start.
@@ -25,11 +27,13 @@ pub fn split_runs(processes: Vec<Process>) -> Vec<Vec<Process>> {
 }
 
 /// Groups the process trees that overlap in time or share a job id.
-fn overlapping_trees(processes: Vec<Process>) -> Vec<Vec<Process>> {
-    let mut by_id: BTreeMap<String, Vec<Process>> = BTreeMap::new();
-    processes
-        .into_iter()
-        .for_each(|process| by_id.entry(process.info.tree.clone()).or_default().push(process));
+fn overlapping_trees(processes: Vec<Process>, checkpoints: &[Checkpoint]) -> Vec<Vec<Process>> {
+    let mut by_id: BTreeMap<&str, Vec<Process>> = BTreeMap::new();
+    let own_ids: Vec<_> = processes.iter().map(|it| it.info.tree.clone()).collect();
+    for (process, id) in processes.into_iter().zip(&own_ids) {
+        let together = checkpoints.iter().map(|it| &it.manifest.trees).find(|it| it.contains(id));
+        by_id.entry(together.and_then(|it| it.first()).unwrap_or(id)).or_default().push(process);
+    }
     let mut trees: Vec<_> = by_id.into_values().collect();
     trees.sort_by_key(|tree| start_unix_ns(tree));
 
@@ -72,6 +76,12 @@ pub fn end_unix_ns(process: &Process) -> u64 {
         return u64::MAX;
     }
     let last_event_ns = || {
+        // Where its start is given up, the file's own date must do.
+        let file = process.log.storage.own_file().filter(|_| process.log.given_up.bytes() > 0);
+        if let Some(date) = file.and_then(|it| it.metadata().and_then(|it| it.modified()).ok()) {
+            let unix_ns = date.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+            return unix_ns.saturating_sub(process.info.start_unix_ns);
+        }
         let mut last_ns = 0;
         RecordStream::new(process.log.clone()).pump(|_, stamp, record, _| {
             let elapsed_ns = if let Record::Time { elapsed_ns } = record {
@@ -106,6 +116,18 @@ pub fn place_in_time(processes: &mut [Process]) {
         process.start_ns = start_ns.min(super::MAX_TIME_NS);
     }
     processes.sort_by_key(|process| (process.start_ns, process.info.pid));
+}
+
+/// For a process that joins those that are placed: by its machine's monotonic clock if that is known
+/// already, else by the wall clock.
+pub fn start_ns_beside(placed: &[Process], info: &ProcessInfo) -> u64 {
+    let is_neighbour =
+        |it: &&Process| (&it.info.host, &it.info.boot_id) == (&info.host, &info.boot_id);
+    let (anchor, theirs_ns, its_ns) = match placed.iter().find(is_neighbour) {
+        Some(it) => (it, it.info.start_monotonic_ns, info.start_monotonic_ns),
+        None => (&placed[0], placed[0].info.start_unix_ns, info.start_unix_ns),
+    };
+    anchor.start_ns.saturating_add(its_ns).saturating_sub(theirs_ns).min(super::MAX_TIME_NS)
 }
 
 /// `processes` are in order of start, so each one's parent has been seen before it.

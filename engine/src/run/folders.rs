@@ -3,8 +3,8 @@
 use super::job::Job;
 use super::{Ended, Process, family};
 use crate::log::{LogIndex, Storage};
-use memhook_common::units;
-use memhook_format::header::{FILE_EXTENSION, SAMPLES_EXTENSION};
+use memhook_common::{files, units};
+use memhook_format::header::{CHECKPOINT_EXTENSION, FILE_EXTENSION, SAMPLES_EXTENSION};
 use memhook_format::note::Note;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -17,7 +17,8 @@ const MAX_DEPTH: usize = 3;
 const MAX_GAP_NS: u64 = 10_000_000_000;
 
 fn has_log_extension(path: &Path) -> bool {
-    path.extension().is_some_and(|it| it == FILE_EXTENSION || it == SAMPLES_EXTENSION)
+    let known = [FILE_EXTENSION, SAMPLES_EXTENSION, CHECKPOINT_EXTENSION];
+    path.extension().is_some_and(|it| known.iter().any(|known| it == *known))
 }
 
 pub fn log_files(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
@@ -25,6 +26,11 @@ pub fn log_files(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     files.retain(|path| has_log_extension(path) && path.is_file());
     files.sort();
     Ok(files)
+}
+
+/// What a folder's logs take on the disk.
+pub fn disk_bytes(folder: &Path) -> u64 {
+    log_files(folder).unwrap_or_default().iter().map(|file| files::disk_bytes(file)).sum()
 }
 
 /// The folders at or under `root` that hold logs, and how many each.
@@ -87,7 +93,7 @@ impl Share {
             Some(Process::new(*info, log))
         };
         let files = log_files(folder).unwrap_or_default();
-        let runs = family::split_runs(files.into_iter().filter_map(head).collect());
+        let runs = family::split_runs(files.into_iter().filter_map(head).collect(), &[]);
         let share = |(age, processes): (usize, Vec<Process>)| Self {
             folder: folder.into(),
             job: Job::of(&processes),
@@ -130,13 +136,20 @@ fn belongs(share: &Share, job: &Job, job_ns: &RangeInclusive<u64>) -> bool {
 pub struct Search {
     pub root: PathBuf,
     pub chosen: Vec<PathBuf>,
+    /// No further folder is taken in.
+    pub is_closed: bool,
     /// The others, with how many logs each had when it was passed over.
     passed_over: BTreeMap<PathBuf, usize>,
 }
 
 impl Search {
     pub fn new(root: &Path, first: PathBuf) -> Self {
-        Self { root: root.into(), chosen: vec![first], passed_over: BTreeMap::new() }
+        Self {
+            root: root.into(),
+            chosen: vec![first],
+            is_closed: false,
+            passed_over: BTreeMap::new(),
+        }
     }
 
     /// Chooses those of `folders` that hold more of the run that `known` are of; with none known, of

@@ -1,10 +1,11 @@
 //! A run that has been opened.
 
 use super::devices::{self, Device};
-use super::discover::{self, newest_run_folder};
+use super::discover::{self, Found, newest_run_folder};
+use super::locks::ReadersLock;
 use super::process::Process;
 use super::samples::Samples;
-use super::{family, folders};
+use super::{Checkpoint, family, folders};
 use crate::log::LogIndex;
 use anyhow::{Result, bail};
 use memhook_format::note::Note;
@@ -26,14 +27,41 @@ pub struct Run {
     pub warnings: Vec<String>,
     /// Some process may be missing, as a file could not be read.
     pub has_unreadable_files: bool,
+    /// Of a bounded run that has given up events.
+    pub checkpoint: Option<Arc<Checkpoint>>,
     pub(super) search: Option<folders::Search>,
+    /// While it is held, a follower gives up nothing that this run may still read.
+    lock: Option<ReadersLock>,
 }
 
 impl Run {
     /// The processes' logs, then the samplers'.
     pub fn logs(&self) -> impl Iterator<Item = &LogIndex> {
         let of_processes = self.processes.iter().map(|process| &*process.log);
-        of_processes.chain(self.samples.iter().map(|samples| &samples.log))
+        let of_samplers = self.samples.iter().map(|samples| &samples.log);
+        of_processes.filter(|log| !log.has_no_file).chain(of_samplers)
+    }
+
+    /// From when it has every event. That is 0, unless it is a bounded run.
+    pub fn whole_from_ns(&self) -> u64 {
+        self.checkpoint.as_ref().map_or(0, |it| it.manifest.whole_from_ns)
+    }
+
+    /// How many workers that have ended are in its answers, but not in `processes`.
+    pub fn folded_count(&self) -> u64 {
+        self.checkpoint.as_ref().map_or(0, |it| it.manifest.folded_count)
+    }
+
+    /// The first of those that were read.
+    pub fn folder(&self) -> Option<&Path> {
+        self.search.as_ref().map(|search| search.chosen[0].as_path())
+    }
+
+    /// For whoever follows it, and so must let its bound be kept between updates.
+    /// Tells whether its folder is bounded.
+    pub(crate) fn hold_events(&mut self, is_held: bool) -> bool {
+        self.lock = self.folder().filter(|_| is_held).and_then(ReadersLock::take);
+        self.lock.is_some()
     }
 
     /// Whether it is a dry run of `memhook fit`.
@@ -53,16 +81,20 @@ impl Run {
             Some([only]) => only,
             _ => path,
         };
-        let mut run = Self::from_logs(name.display().to_string(), found.logs, None)?;
-        run.has_unreadable_files |= !found.unreadable.is_empty();
-        run.warnings.extend(found.unreadable.into_iter().chain(found.warnings));
-        Ok(Self { search: found.search, ..run })
+        let name = name.to_owned();
+        Self::of_found(name.display().to_string(), found, None)
     }
 
     /// Opens the run in `folder` that a process tree belongs to, even if it is not the newest.
     pub fn open_tree(folder: &Path, tree: &str) -> Result<Self> {
-        let logs = discover::open(folder)?.logs;
-        Self::from_logs(folder.display().to_string(), logs, Some(tree))
+        let found = discover::open(folder)?;
+        let found = Found { unreadable: Vec::new(), warnings: Vec::new(), ..found };
+        Self::of_found(folder.display().to_string(), found, Some(tree))
+    }
+
+    /// For the follower that bounds it.
+    pub(crate) fn open_to_keep(folder: &Path, tree: Option<&str>) -> Result<Self> {
+        Self::of_found(folder.display().to_string(), discover::open_alone(folder)?, tree)
     }
 
     /// The image that a process went on as, after any `exec`.
@@ -71,12 +103,27 @@ impl Run {
         &self.processes[images.last().unwrap_or(process)]
     }
 
+    /// For a position in `devices`, which may change as the run goes on.
+    pub(crate) fn gpu_identity(&self, gpu: usize) -> String {
+        format!(
+            "{} {}",
+            self.hosts[self.devices[gpu].host],
+            devices::identity(&self.devices[gpu].info)
+        )
+    }
+
     /// The host's name and a space, if the run has several.
     pub fn host_prefix(&self, host: usize) -> String {
         if self.hosts.len() > 1 { format!("{} ", self.hosts[host]) } else { String::new() }
     }
 
     pub fn from_logs(name: String, logs: Vec<LogIndex>, tree: Option<&str>) -> Result<Self> {
+        Self::of_found(name, Found { logs, ..Found::default() }, tree)
+    }
+
+    fn of_found(name: String, found: Found, tree: Option<&str>) -> Result<Self> {
+        let Found { mut logs, checkpoints, lock, search, .. } = found;
+        logs.extend(checkpoints.iter().flat_map(Checkpoint::logs_without_files));
         let (mut processes, mut samplers, mut packed, mut warnings) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let mut unreadable = Vec::new();
@@ -103,19 +150,29 @@ impl Run {
                 "{name} holds no process's log; give the folder of the whole run"
             )));
         }
-        processes = choose_run(processes, tree, &mut warnings);
+        processes = choose_run(processes, tree, &checkpoints, &mut warnings);
         if processes.is_empty() {
             bail!("{name} holds no log of this run");
         }
-        family::place_in_time(&mut processes);
+        let is_of_run = |it: &Checkpoint| {
+            processes.iter().any(|one| it.manifest.trees.contains(&one.info.tree))
+        };
+        let checkpoint = checkpoints.into_iter().find(is_of_run);
+        match &checkpoint {
+            Some(checkpoint) => processes = checkpoint.manifest.place(processes)?,
+            None => family::place_in_time(&mut processes),
+        }
         family::link(&mut processes);
         let (hosts, devices) = devices::merge(&mut processes);
         let samples = samplers
             .into_iter()
-            .filter_map(|(info, log)| Samples::place(info, log, &processes))
+            .filter_map(|(info, log)| {
+                let is_known = checkpoint.as_ref().is_some_and(|it| it.manifest.goes_on_in(&log));
+                Samples::place(info, log, &processes, is_known)
+            })
             .collect();
-        let has_unreadable_files = !unreadable.is_empty();
-        warnings.append(&mut unreadable);
+        let has_unreadable_files = !(unreadable.is_empty() && found.unreadable.is_empty());
+        warnings.extend([unreadable, found.unreadable, found.warnings].concat());
         Ok(Self {
             name,
             processes,
@@ -125,7 +182,9 @@ impl Run {
             packed: packed.into(),
             warnings,
             has_unreadable_files,
-            search: None,
+            checkpoint: checkpoint.map(Arc::new),
+            search,
+            lock,
         })
     }
 }
@@ -134,6 +193,7 @@ impl Run {
 fn choose_run(
     processes: Vec<Process>,
     tree: Option<&str>,
+    checkpoints: &[Checkpoint],
     warnings: &mut Vec<String>,
 ) -> Vec<Process> {
     let mut by_folder: BTreeMap<Option<PathBuf>, Vec<Process>> = BTreeMap::new();
@@ -145,7 +205,7 @@ fn choose_run(
     }
     let (mut chosen, mut is_told) = (by_folder.remove(&None).unwrap_or_default(), tree.is_some());
     for (folder, processes) in by_folder {
-        let runs = family::split_runs(processes);
+        let runs = family::split_runs(processes, checkpoints);
         if runs.len() > 1 && !std::mem::replace(&mut is_told, true) {
             let (folder, count) = (folder.unwrap_or_default(), runs.len());
             warnings.push(format!("{} holds {count} runs; this is the newest", folder.display()));

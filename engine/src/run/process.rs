@@ -56,8 +56,10 @@ pub struct Process {
     pub successor: Option<usize>,
     /// A position in `Run::hosts`.
     pub host: usize,
+    /// Its log says that it has ended, but its threads and exit handlers may still add to that.
+    pub(crate) may_go_on: bool,
     /// For each of its GPU ordinals, a position in `Run::devices`.
-    pub(super) gpus: Vec<(u16, usize)>,
+    pub(crate) gpus: Vec<(u16, usize)>,
 }
 
 impl Process {
@@ -69,6 +71,7 @@ impl Process {
             parent: None,
             successor: None,
             host: 0,
+            may_go_on: false,
             gpus: Vec::new(),
         }
     }

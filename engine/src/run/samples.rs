@@ -22,8 +22,13 @@ pub struct Samples {
 }
 
 impl Samples {
-    /// `None` unless it saw one of the processes.
-    pub fn place(info: SamplerInfo, log: LogIndex, processes: &[Process]) -> Option<Self> {
+    /// `None` unless it saw one of the processes, which a checkpoint may vouch for.
+    pub fn place(
+        info: SamplerInfo,
+        log: LogIndex,
+        processes: &[Process],
+        is_known: bool,
+    ) -> Option<Self> {
         let on_host = processes.iter().filter(|process| {
             process.info.host == info.host && process.info.boot_id == info.boot_id
         });
@@ -31,13 +36,21 @@ impl Samples {
         let start_ns = [first.start_ns, first.info.start_monotonic_ns];
         let pids = on_host.map(|process| process.info.pid).collect();
         let samples = Self { info, log, start_ns, pids, warning: OnceLock::new() };
-        let is_relevant = samples.readings().next().is_some() || samples.warning.get().is_some();
+        let is_relevant =
+            is_known || samples.readings(0).next().is_some() || samples.warning.get().is_some();
         is_relevant.then_some(samples)
     }
 
-    /// Those that saw a process of this run.
-    fn readings(&self) -> impl Iterator<Item = Reading> {
-        self.log.samples().filter_map(|sample| {
+    /// A time of the run, on its host's monotonic clock.
+    pub(crate) fn monotonic_ns(&self, time_ns: u64) -> u64 {
+        let [in_run_ns, on_host_ns] = self.start_ns;
+        on_host_ns.saturating_add(time_ns).saturating_sub(in_run_ns)
+    }
+
+    /// Those that saw a process of this run, from about this time on.
+    pub(crate) fn readings(&self, from_ns: u64) -> impl Iterator<Item = Reading> {
+        let from_ns = if from_ns == 0 { 0 } else { self.monotonic_ns(from_ns) };
+        self.log.samples_from(from_ns).filter_map(|sample| {
             let warn = |reason| {
                 self.warning
                     .set(format!("{} can be read only in part: {reason}", self.log.storage.name()))
@@ -70,7 +83,11 @@ impl<Readings: Iterator<Item = Reading>> Neighbour<Readings> {
 
 /// A sampler sees only the processes that log to its own folder. Where a host has several folders,
 /// each reading gets the other processes from the other samplers' nearest readings.
-pub(crate) fn readings_on(all: &[Samples], host: &str) -> impl Iterator<Item = Reading> {
+pub(crate) fn readings_on(
+    all: &[Samples],
+    host: &str,
+    from_ns: u64,
+) -> impl Iterator<Item = Reading> {
     let on_host = all.iter().filter(move |samples| samples.info.host == host);
     on_host.clone().flat_map(move |sampler| {
         let elsewhere =
@@ -78,9 +95,9 @@ pub(crate) fn readings_on(all: &[Samples], host: &str) -> impl Iterator<Item = R
         let mut others = Vec::from_iter(elsewhere.map(|it| Neighbour {
             interval_ms: it.info.interval_ms,
             earlier: None,
-            later: it.readings().peekable(),
+            later: it.readings(from_ns).peekable(),
         }));
-        sampler.readings().map(move |(time_ns, mut sample)| {
+        sampler.readings(from_ns).map(move |(time_ns, mut sample)| {
             for theirs in others.iter_mut().filter_map(|other| other.nearest(time_ns)) {
                 add_unseen(&mut sample, theirs);
             }

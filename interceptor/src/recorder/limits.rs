@@ -1,10 +1,11 @@
 //! How far the log may grow. Under each limit, the room of one slot is kept for `reserve`.
 
+use super::live_header::read_field;
 use crate::raw::file::Fd;
 use crate::raw::{journal, memory, process};
-use memhook_format::header::LossCause;
+use memhook_format::header::{Field, LossCause};
 use memhook_format::settings::disk_floor_bytes;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 /// Device events are rare, so a small share of the room lasts them long.
 const MAX_DEVICE_SHARE_BYTES: u64 = 256 << 20;
@@ -20,22 +21,26 @@ pub enum Room {
 
 pub struct Limits {
     cap_bytes: u64,
+    /// As last read. The cap counts only what a follower has not given up.
+    given_up_bytes: AtomicU64,
+    /// Once the cap has refused a frame, no room that is made later may let a further one in.
+    is_capped: AtomicBool,
     /// The disk need not be asked again until the log is this long. On a network that is slow.
     disk_checked_until: AtomicU64,
 }
 
 impl Limits {
     pub fn new(cap_bytes: u64) -> Self {
-        Self { cap_bytes, disk_checked_until: AtomicU64::new(0) }
+        let (given_up_bytes, is_capped, disk_checked_until) = Default::default();
+        Self { cap_bytes, given_up_bytes, is_capped, disk_checked_until }
     }
 
     /// The room left once the log has grown by `added_bytes`, to `end`.
     pub fn room(&self, file: Fd, added_bytes: u64, end: u64) -> Room {
-        let under =
-            |limit: u64, cause| judge(without_reserve(limit).checked_sub(end), limit / 4, cause);
+        let file_limit = process::soft_limit(libc::RLIMIT_FSIZE);
         let rooms = [
-            under(self.cap_bytes, LossCause::SizeCap),
-            under(process::soft_limit(libc::RLIMIT_FSIZE), LossCause::FileSizeLimit),
+            self.cap_room(file, end),
+            room_under(file_limit, end, LossCause::FileSizeLimit),
             self.disk_room(file, added_bytes, end),
         ];
         let urgency = |room: &Room| match room {
@@ -48,8 +53,31 @@ impl Limits {
 
     /// Where the room that is kept under the size limits starts, unless they are too low for any.
     pub fn reserve_offset(&self) -> Option<u64> {
-        let limit = self.cap_bytes.min(process::soft_limit(libc::RLIMIT_FSIZE));
-        Some(without_reserve(limit)).filter(|&offset| offset < limit)
+        let limits = [
+            (self.cap_bytes, self.given_up_bytes.load(Relaxed)),
+            (process::soft_limit(libc::RLIMIT_FSIZE), 0),
+        ];
+        let (limit, extra) = limits.into_iter().min_by_key(|it| it.0.saturating_add(it.1))?;
+        (without_reserve(limit) < limit).then(|| without_reserve(limit).saturating_add(extra))
+    }
+
+    fn kept_bytes(&self, end: u64) -> u64 {
+        end.saturating_sub(self.given_up_bytes.load(Relaxed))
+    }
+
+    fn read_given_up(&self, file: Fd) {
+        if !self.is_capped.load(Relaxed) {
+            self.given_up_bytes.fetch_max(read_field(file, Field::GivenUpBytes), Relaxed);
+        }
+    }
+
+    fn cap_room(&self, file: Fd, end: u64) -> Room {
+        let room = || room_under(self.cap_bytes, self.kept_bytes(end), LossCause::SizeCap);
+        if !matches!(room(), Room::Plenty) {
+            self.read_given_up(file);
+            self.is_capped.fetch_or(matches!(room(), Room::Exhausted(_)), Relaxed);
+        }
+        room()
     }
 
     fn disk_room(&self, file: Fd, added_bytes: u64, end: u64) -> Room {
@@ -62,7 +90,10 @@ impl Limits {
         };
         let floor_bytes = disk_floor_bytes(disk.total_bytes) + 2 * journal::slot_bytes() as u64;
         let left_bytes = disk.available_bytes.checked_sub(floor_bytes + added_bytes);
-        let room = judge(left_bytes, end / 3, LossCause::DiskFull);
+        if left_bytes.is_some_and(|left| left < end / 3) {
+            self.read_given_up(file);
+        }
+        let room = judge(left_bytes, self.kept_bytes(end) / 3, LossCause::DiskFull);
         if let (Room::Plenty, Some(left_bytes)) = (room, left_bytes) {
             // Other processes fill the same disk.
             self.disk_checked_until
@@ -70,6 +101,10 @@ impl Limits {
         }
         room
     }
+}
+
+fn room_under(limit_bytes: u64, used_bytes: u64, cause: LossCause) -> Room {
+    judge(without_reserve(limit_bytes).checked_sub(used_bytes), limit_bytes / 4, cause)
 }
 
 fn without_reserve(limit_bytes: u64) -> u64 {

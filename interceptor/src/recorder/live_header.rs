@@ -57,9 +57,14 @@ fn write_word(file: Fd, field: Field, word: u64) {
 
 /// Counts an unrecorded child in its parent's log, of which it has no mapping. Gives the new count.
 pub fn count_unrecorded_child(parent_log: Fd) -> u64 {
-    let (field, mut word) = (Field::UnrecordedChildren, [0; 8]);
-    _ = parent_log.read_at(&mut word, field.offset() as u64);
-    let count = header::unseal(u64::from_le_bytes(word)).unwrap_or(0) + 1;
-    write_word(parent_log, field, header::seal(count));
+    let count = read_field(parent_log, Field::UnrecordedChildren) + 1;
+    write_word(parent_log, Field::UnrecordedChildren, header::seal(count));
     count
+}
+
+/// For a field that another process writes.
+pub fn read_field(file: Fd, field: Field) -> u64 {
+    let mut word = [0; 8];
+    _ = file.read_at(&mut word, field.offset() as u64);
+    header::unseal(u64::from_le_bytes(word)).unwrap_or(0)
 }

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import sys
-from typing import Any
 
 
 def is_active() -> bool:
@@ -21,10 +20,6 @@ def _written_notes() -> set[str]:
 def begin_test() -> None:
     # Each note is written only once, but every test that it holds for must know.
     _written_notes().clear()
-    steps: Any = sys.modules.get("memhook_fit.steps")
-    if steps:
-        # Once a job has made an optimizer, fit ends it after so many calls, whatever `--steps` is.
-        steps.MOST_FORWARDS_WITHOUT_GROWTH = sys.maxsize
 
 
 def places_of(*kinds: str) -> list[str]:

@@ -67,7 +67,7 @@ pub fn run(
     let written = if json {
         write_json(out, &check::to_json(&run, &budget))
     } else {
-        _ = crate::views::mark_if_simulated(out, &run);
+        _ = crate::views::write_marks(out, &run);
         check::write_text(out, Style::of(&std::io::stdout()), &run, &budget, limit)
     };
     let written = written.and_then(|()| out.flush());

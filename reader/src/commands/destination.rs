@@ -15,7 +15,8 @@ pub fn check(path: &Path, run: &Run) -> Result<()> {
 
 fn is_input(path: &Path, run: &Run) -> bool {
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    let mut inputs =
-        run.logs().filter_map(|log| log.storage.own_file()).chain([Path::new(&run.name)]);
+    let storages =
+        run.logs().map(|log| &log.storage).chain(run.checkpoint.iter().map(|it| &it.storage));
+    let mut inputs = storages.filter_map(|it| it.own_file()).chain([Path::new(&run.name)]);
     identity(path).is_some_and(|output| inputs.any(|input| identity(input) == Some(output)))
 }

@@ -47,12 +47,11 @@ pub fn run(
     if json {
         let mut value = views::diff::to_json(&diff);
         value["simulated"] = (before.is_simulated() || after.is_simulated()).into();
+        value["whole_from_ns"] = [&before, &after].map(Run::whole_from_ns).into();
         write_json(out, &value)?;
     } else {
         for (side, run) in [("A", &before), ("B", &after)] {
-            if run.is_simulated() {
-                writeln!(out, "{side} is simulated: a dry run by `memhook fit`, on no real GPU")?;
-            }
+            views::marks(run).iter().try_for_each(|mark| writeln!(out, "{side}: {mark}"))?;
         }
         views::diff::write_text(out, Style::of(&std::io::stdout()), &diff, a.0 != b.0)?;
         rows::write_hint(out, &after, &diff.larger_mappings)?;

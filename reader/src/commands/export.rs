@@ -99,9 +99,7 @@ pub fn run(Arguments { format, output, at, source }: Arguments) -> Result<ExitCo
         }
     };
     reading::warn(&warnings);
-    if run.is_simulated() {
-        super::say(crate::views::SIMULATED);
-    }
+    crate::views::marks(&run).iter().for_each(|mark| super::say(mark));
     if let Some(path) = path {
         let what = moment.map(|at| format!(": {}", rows::title(&run, &at))).unwrap_or_default();
         let size = units::bytes(path.metadata()?.len());

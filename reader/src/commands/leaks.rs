@@ -22,7 +22,7 @@ pub fn run(
     if json {
         write_json(out, &leaks::to_json(&run, &summary.leaks))?;
     } else {
-        crate::views::mark_if_simulated(out, &run)?;
+        crate::views::write_marks(out, &run)?;
         leaks::write_text(out, Style::of(&std::io::stdout()), &run, key, &summary.leaks)?;
     }
     out.flush()?;

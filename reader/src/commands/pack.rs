@@ -2,7 +2,7 @@ use super::destination;
 use super::reading;
 use anyhow::{Context, Result};
 use memhook_common::{files, units};
-use memhook_engine::log::{LogWriter, Storage};
+use memhook_engine::log::LogWriter;
 use memhook_engine::query::{self, Filters};
 use memhook_engine::run::Run;
 use memhook_format::header::Ending;
@@ -27,15 +27,9 @@ pub fn run(Arguments { log, output }: Arguments) -> Result<ExitCode> {
     files::write_whole(&output, |file| write_pack(&run, &notes, file))
         .with_context(|| format!("cannot write {}", output.display()))?;
     reading::warn(&warnings);
+    crate::views::marks(&run).iter().for_each(|mark| super::say(mark));
     super::say(&format!("wrote {} ({})", output.display(), units::bytes(output.metadata()?.len())));
     Ok(ExitCode::SUCCESS)
-}
-
-fn member_name(storage: &Storage) -> String {
-    match storage {
-        Storage::File(path) => path.file_name().unwrap_or_default().to_string_lossy().into(),
-        Storage::Part { name, .. } | Storage::Memory { name, .. } => name.clone(),
-    }
 }
 
 fn write_pack(run: &Run, notes: &[Note], file: &mut std::fs::File) -> io::Result<()> {
@@ -43,10 +37,17 @@ fn write_pack(run: &Run, notes: &[Note], file: &mut std::fs::File) -> io::Result
     let (mut members, mut contents) = (Vec::new(), tempfile::tempfile()?);
     for log in run.logs() {
         let start = contents.stream_position()?;
-        log.copy_to(&mut contents)?;
+        log.copy_to(&mut contents, run.checkpoint.is_some())?;
         members.push(PackMember {
-            name: member_name(&log.storage),
+            name: log.storage.file_name(),
             length_bytes: contents.stream_position()? - start,
+        });
+    }
+    if let Some(checkpoint) = &run.checkpoint {
+        contents.write_all(&checkpoint.bytes)?;
+        members.push(PackMember {
+            name: checkpoint.storage.file_name(),
+            length_bytes: checkpoint.bytes.len() as u64,
         });
     }
     let mut writer = LogWriter::new(file, &Note::Pack { members })?;

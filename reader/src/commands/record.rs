@@ -2,6 +2,8 @@
 
 use super::program::{find_program, has_own_sanitizer_defaults, obstacle_in};
 use super::{library, sample, say, summary};
+use crate::follower::{self, Duties, Follower};
+use crate::metrics::{self, Server};
 use crate::sampler::{Sampler, pid_of_log};
 use crate::signals::{self, Signals};
 use crate::views::Style;
@@ -63,6 +65,12 @@ pub struct Arguments {
     /// Milliseconds between samples of RSS, NVML and power; 0 takes none
     #[arg(long, value_name = "MS", default_value_t = sample::DEFAULT_INTERVAL_MS)]
     sample_ms: u64,
+    /// Hold the log folder to about this size, such as 1GiB, by giving up old events
+    #[arg(long, value_name = "SIZE", value_parser = follower::parse_bound)]
+    keep: Option<u64>,
+    /// Serve Prometheus metrics here; a bare port means loopback
+    #[arg(long, value_name = "ADDRESS", value_parser = metrics::parse_address)]
+    metrics: Option<metrics::Address>,
     /// Print no summary
     #[arg(short, long)]
     quiet: bool,
@@ -135,11 +143,14 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         .for_each(|obstacle| say(&format!("warning: {obstacle}, so it cannot be recorded")));
     let signals = Signals::watch(&[&PASSED_ON[..], &[libc::SIGCHLD]].concat());
     signals.restore_in(&mut command);
+    let discard_folder = || _ = chosen_folder.is_none().then(|| std::fs::remove_dir(&folder));
+    let server =
+        arguments.metrics.map(Server::start).transpose().inspect_err(|_| discard_folder())?;
     let spawned = command.spawn();
     let mut child = match spawned {
         Ok(child) => child,
         Err(error) => {
-            _ = chosen_folder.is_none().then(|| std::fs::remove_dir(&folder));
+            discard_folder();
             say(&format!("cannot run {}: {}", program.display(), error.kind()));
             return Ok(ExitCode::from(if error.kind() == io::ErrorKind::NotFound {
                 NOT_FOUND
@@ -148,6 +159,13 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             }));
         }
     };
+    let duties = Duties {
+        folder: folder.clone(),
+        tree: Some(tree.clone()),
+        keep_bytes: arguments.keep,
+        server,
+    };
+    let follower = Follower::start(duties);
     let (stop_sampling, stopped) = mpsc::channel();
     let (status, end_ns) = std::thread::scope(|scope| {
         if arguments.sample_ms > 0 {
@@ -165,6 +183,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
     if log_files(&folder).is_ok_and(|files| !files.is_empty()) {
         _ = mark_end(&folder, child.id(), &tree, status, end_ns);
+        follower.into_iter().for_each(Follower::finish);
         if !arguments.quiet {
             _ = write_summary(&folder, &tree).map_err(|error| say(&format!("{error:#}")));
         }

@@ -1,7 +1,7 @@
 use super::reading::{self, Source};
 use crate::views::{self, Style, write_json};
 use anyhow::Result;
-use memhook_engine::query;
+use memhook_engine::query::{self, Selection};
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -19,11 +19,14 @@ pub struct Arguments {
 
 pub fn run(Arguments { source, limit, json }: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
     let run = source.open()?;
-    let steps = query::steps(&source.select(&run)?)?;
+    let steps = query::steps(
+        &Selection::for_steps(&run, &source.filters.for_query())?
+            .with_progress(crate::progress::show),
+    )?;
     if json {
         write_json(out, &views::steps::to_json(&run, &steps))?;
     } else {
-        crate::views::mark_if_simulated(out, &run)?;
+        crate::views::write_marks(out, &run)?;
         views::steps::write_text(out, Style::of(&std::io::stdout()), &run, &steps, limit)?;
     }
     out.flush()?;

@@ -28,7 +28,7 @@ pub fn run(
     let run = source.open()?;
     let mut timeline = query::timeline(&source.select(&run)?, min_bytes)?;
     if !json {
-        crate::views::mark_if_simulated(out, &run)?;
+        crate::views::write_marks(out, &run)?;
     }
     let write = if json { write_json } else { write_text };
     write(out, &run, &mut timeline, limit)?;

@@ -25,7 +25,7 @@ pub fn run(
     if json {
         write_json(out, &views::top::to_json(&run, &top))?;
     } else {
-        crate::views::mark_if_simulated(out, &run)?;
+        crate::views::write_marks(out, &run)?;
         views::top::write_text(out, Style::of(&std::io::stdout()), &run, &top)?;
     }
     out.flush()?;

@@ -1,4 +1,5 @@
 use super::reading::{self, Source};
+use crate::metrics::{self, Server};
 use crate::system;
 use crate::views::Style;
 use crate::watch::terminal::{self, Left, Session};
@@ -38,12 +39,15 @@ pub struct Arguments {
     /// Print a line of JSON for each update
     #[arg(long)]
     json: bool,
+    /// Also serve Prometheus metrics here; a bare port means loopback
+    #[arg(long, value_name = "ADDRESS", value_parser = metrics::parse_address, conflicts_with = "once")]
+    metrics: Option<metrics::Address>,
     #[command(flatten)]
     source: Source,
 }
 
 pub fn run(arguments: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
-    let Arguments { interval, once, wait, limit, json, source: Source { log, filters } } =
+    let Arguments { interval, once, wait, limit, json, metrics, source: Source { log, filters } } =
         arguments;
     ensure!(interval >= MIN_INTERVAL_NS, "--interval is too short; give 10ms or more");
     ensure!(
@@ -51,6 +55,7 @@ pub fn run(arguments: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
         "--from is later than --to"
     );
     system::lower_priority();
+    let server = metrics.map(Server::start).transpose()?;
     let run = open(log.as_deref(), wait)?;
     let follower = Follower::new(run);
     let is_on_screen = terminal::is_usable() && !(once || json || follower.is_over());
@@ -61,6 +66,7 @@ pub fn run(arguments: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
         filters: filters.for_query(),
         interval: Duration::from_nanos(interval),
         once,
+        server,
     };
     let style = Style::of(&std::io::stdout());
     let warnings = if is_on_screen {
@@ -150,6 +156,7 @@ struct Watch {
     filters: Filters,
     interval: Duration,
     once: bool,
+    server: Option<Server>,
 }
 
 impl Watch {
@@ -160,9 +167,11 @@ impl Watch {
         choices: &Receiver<LineChoice>,
         mut show: impl FnMut(Update) -> Result<()>,
     ) -> Result<Vec<String>> {
-        let Self { follower, filters, interval, once } = self;
+        let Self { follower, filters, interval, once, server } = self;
         let mut live = Live::new(follower, filters);
+        server.is_some().then(|| live.follow_samples());
         loop {
+            server.iter().for_each(|server| server.publish(&mut live));
             let (status, due) = (live.status(choice), Instant::now() + interval);
             if status.is_over || once {
                 let warnings = live.conclude(&status)?;

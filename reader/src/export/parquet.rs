@@ -27,6 +27,12 @@ pub fn write(out: Output, run: &Run, allocations: &Allocations) -> io::Result<()
         Ok(())
     })?;
     write_group(&mut file, allocations, &texts, &rows).map_err(to_io_error)?;
+    if let from_ns @ 1.. = run.whole_from_ns() {
+        file.append_key_value_metadata(KeyValue::new(
+            "whole_from_ns".into(),
+            Some(from_ns.to_string()),
+        ));
+    }
     if run.is_simulated() {
         file.append_key_value_metadata(KeyValue::new("simulated".into(), Some("true".into())));
     }

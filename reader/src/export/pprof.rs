@@ -173,7 +173,7 @@ pub fn write(out: Output, selection: &Selection, profile: &mut StackProfile) -> 
         time_nanos: first.info.start_unix_ns,
         comment: [rows::title(run, &profile.at)]
             .into_iter()
-            .chain(run.is_simulated().then(|| crate::views::SIMULATED.into()))
+            .chain(crate::views::marks(run))
             .map(|text| strings.id(&text))
             .collect(),
         string_table: strings.into_table(),

@@ -76,6 +76,7 @@ fn page(run: &Run, report: &Report, data: &str) -> Markup {
             body {
                 (visible(navigation(run, report)))
                 main {
+                    @for mark in crate::views::marks(run) { p.mark { (mark) } }
                     (visible(warnings(&report.warnings)))
                     (visible(for_each_part(answer::answer)))
                     (PreEscaped(include_str!("page/explorer.html")))

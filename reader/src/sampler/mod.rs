@@ -99,7 +99,10 @@ impl Sampler {
     }
 
     fn find_new_processes(&mut self) {
-        for path in log_files(&self.folder).unwrap_or_default() {
+        let paths = log_files(&self.folder).unwrap_or_default();
+        // A bounded run deletes old logs, and their names may come again.
+        self.seen_files.retain(|seen| paths.binary_search(seen).is_ok());
+        for path in paths {
             if !self.seen_files.contains(&path)
                 && let Some(pid) = pid_of_log(&path, &self.info.host)
                 && let Ok(file) = File::open(&path)

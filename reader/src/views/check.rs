@@ -27,6 +27,7 @@ pub fn to_json(run: &Run, budget: &Budget) -> Value {
     json!({
         "schema": JSON_SCHEMA,
         "simulated": run.is_simulated(),
+        "whole_from_ns": run.whole_from_ns(),
         "passed": budget.has_passed(),
         "incomplete": budget.gaps,
         "checks": budget.checks.iter().map(check_json).collect::<Vec<_>>(),

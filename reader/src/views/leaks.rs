@@ -24,7 +24,7 @@ pub fn to_json(run: &Run, leaks: &Leaks) -> Value {
         value["ranks"] = rows::ranks(run, &leak.processes).into();
         value
     };
-    json!({"schema": JSON_SCHEMA, "simulated": run.is_simulated(), "too_short": leaks.is_too_short, "rows": leaks.rows.iter().map(row).collect::<Vec<_>>()})
+    json!({"schema": JSON_SCHEMA, "simulated": run.is_simulated(), "whole_from_ns": run.whole_from_ns(), "too_short": leaks.is_too_short, "rows": leaks.rows.iter().map(row).collect::<Vec<_>>()})
 }
 
 pub fn write_text(

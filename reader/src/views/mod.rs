@@ -14,4 +14,4 @@ pub mod table;
 pub mod timeline;
 pub mod top;
 
-pub use output::{JSON_SCHEMA, SIMULATED, Style, mark_if_simulated, say, sparkline, write_json};
+pub use output::{JSON_SCHEMA, Style, marks, say, sparkline, write_json, write_marks};

@@ -1,5 +1,6 @@
 //! What all views share: JSON, messages, colour and small charts.
 
+use memhook_common::units;
 use memhook_engine::run::Run;
 use std::io::{self, IsTerminal, Write};
 
@@ -10,11 +11,21 @@ pub fn write_json(out: &mut dyn Write, value: &serde_json::Value) -> io::Result<
     writeln!(out)
 }
 
-pub const SIMULATED: &str = "Simulated: this is a dry run by `memhook fit`, on no real GPU";
+/// What sets a run apart from an ordinary recording, for every output to say.
+pub fn marks(run: &Run) -> Vec<String> {
+    let simulated = run
+        .is_simulated()
+        .then(|| "Simulated: this is a dry run by `memhook fit`, on no real GPU".into());
+    let bounded = run.checkpoint.is_some().then(|| {
+        let from = units::exact_time(run.whole_from_ns());
+        format!("Bounded: every event is kept from {from} on. Peaks, totals and findings cover the whole run.")
+    });
+    simulated.into_iter().chain(bounded).collect()
+}
 
-/// The first line of a text.
-pub fn mark_if_simulated(out: &mut dyn Write, run: &Run) -> io::Result<()> {
-    if run.is_simulated() { writeln!(out, "{SIMULATED}\n") } else { Ok(()) }
+/// The first lines of a text.
+pub fn write_marks(out: &mut dyn Write, run: &Run) -> io::Result<()> {
+    marks(run).iter().try_for_each(|mark| writeln!(out, "{mark}\n"))
 }
 
 /// One line on stderr.

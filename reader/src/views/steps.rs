@@ -12,8 +12,8 @@ pub fn to_json(run: &Run, steps: &JobSteps) -> Value {
     let rows = steps.rows.iter().map(|row| {
         json!({
             "step": row.number,
-            "start_ns": row.start_ns,
-            "end_ns": row.end_ns,
+            "start_ns": row.has_times.then_some(row.start_ns),
+            "end_ns": row.has_times.then_some(row.end_ns),
             "peak_bytes": row.peak_bytes,
             "peak_phase": row.peak_phase.name(),
             "end_bytes": row.end_bytes,
@@ -23,6 +23,7 @@ pub fn to_json(run: &Run, steps: &JobSteps) -> Value {
     json!({
         "schema": JSON_SCHEMA,
         "simulated": run.is_simulated(),
+        "whole_from_ns": run.whole_from_ns(),
         "host": run.hosts[steps.account.host],
         "device": steps.account.device,
         "layer": steps.account.layer_name,
@@ -97,6 +98,7 @@ pub fn write_text(
 /// Of steps that are equal. Their time is the mean.
 fn cells(equal: &[StepRow], is_highest: bool) -> [String; 7] {
     let (first, last) = (equal[0], equal[equal.len() - 1]);
+    let time = |time_ns| if first.has_times { units::time(time_ns) } else { String::new() };
     let notes = [(is_highest, "highest"), (!first.is_finished, "unfinished")];
     let notes: Vec<_> = notes.into_iter().filter(|note| note.0).map(|note| note.1).collect();
     [
@@ -104,8 +106,8 @@ fn cells(equal: &[StepRow], is_highest: bool) -> [String; 7] {
             1 => count(first.number),
             _ => format!("{}-{}", count(first.number), count(last.number)),
         },
-        units::time(first.start_ns),
-        units::time((last.end_ns - first.start_ns) / equal.len() as u64),
+        time(first.start_ns),
+        time((last.end_ns - first.start_ns) / equal.len() as u64),
         bytes(first.peak_bytes),
         first.peak_phase.name().into(),
         bytes(first.end_bytes),

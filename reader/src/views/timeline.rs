@@ -18,10 +18,10 @@ pub fn write_json(
     let account = &timeline.account;
     let [host, device, layer] =
         [&run.hosts[account.host], &account.device, &account.layer_name].map(|text| json!(text));
-    let is_simulated = run.is_simulated();
+    let (is_simulated, whole_from_ns) = (run.is_simulated(), run.whole_from_ns());
     write!(
         out,
-        r#"{{"schema": {JSON_SCHEMA}, "simulated": {is_simulated}, "host": {host}, "device": {device}, "layer": {layer}, "rows": ["#
+        r#"{{"schema": {JSON_SCHEMA}, "simulated": {is_simulated}, "whole_from_ns": {whole_from_ns}, "host": {host}, "device": {device}, "layer": {layer}, "rows": ["#
     )?;
     let (mut names, mut separator) = (Vec::new(), "");
     timeline.for_each_row(limit, &mut |row| {

@@ -14,6 +14,7 @@ pub fn to_json(run: &Run, Top { at, rows, is_inferred, census, .. }: &Top) -> Va
     json!({
         "schema": JSON_SCHEMA,
         "simulated": run.is_simulated(),
+        "whole_from_ns": run.whole_from_ns(),
         "host": run.hosts[at.account.host],
         "device": at.account.device,
         "layer": at.account.layer_name,

@@ -48,7 +48,9 @@ pub fn write_text(
     table.write(out)
 }
 
-pub fn to_json(Update { status, findings_json, .. }: &Update) -> Value {
+pub fn to_json(
+    Update { status, findings_json, is_simulated, whole_from_ns, .. }: &Update,
+) -> Value {
     let account = |account: &LiveAccount| {
         json!({
             "host": account.host,
@@ -73,6 +75,8 @@ pub fn to_json(Update { status, findings_json, .. }: &Update) -> Value {
     });
     json!({
         "schema": JSON_SCHEMA,
+        "simulated": is_simulated,
+        "whole_from_ns": whole_from_ns,
         "running": !status.is_over,
         "state": words::state(status),
         "alarms": words::alarms(status),

@@ -9,11 +9,20 @@ pub struct Update {
     pub status: Status,
     pub findings: Vec<Words>,
     pub findings_json: Value,
+    pub is_simulated: bool,
+    pub whole_from_ns: u64,
 }
 
 impl Update {
     pub fn new(status: Status, run: &Run) -> Self {
         let findings_json = status.findings.iter().map(|it| findings::to_json(run, it)).collect();
-        Self { findings: findings::folded(run, &status.findings), findings_json, status }
+        let (is_simulated, whole_from_ns) = (run.is_simulated(), run.whole_from_ns());
+        Self {
+            is_simulated,
+            whole_from_ns,
+            findings: findings::folded(run, &status.findings),
+            findings_json,
+            status,
+        }
     }
 }

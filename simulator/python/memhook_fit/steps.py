@@ -75,8 +75,12 @@ class _Steps:
         self.highest_bytes = max(self.highest_bytes, allocated_bytes)
         if self.limit is not None and not self.has_optimizer:
             is_done = self.forwards >= self.limit
+        elif self.has_optimizer and not self.optimizer_steps:
+            # Its state is still to come, after an evaluation or a long accumulation.
+            is_done = False
         else:
-            is_done = self.forwards_without_growth >= MOST_FORWARDS_WITHOUT_GROWTH
+            most = max(MOST_FORWARDS_WITHOUT_GROWTH, self.limit or 0)
+            is_done = self.forwards_without_growth >= most
         if is_done:
             self.verdict = "forward", self.forwards
 

@@ -98,14 +98,19 @@ fn find_or_write(
     let (path, code_name) =
         (folder.join(&interface.soname), interface.soname.clone() + CODE_SUFFIX);
     if !path.exists() {
-        std::fs::create_dir_all(&home)?;
-        let draft = tempfile::tempdir_in(&home)?;
-        std::fs::copy(&own_path, draft.path().join(&code_name))?;
+        // This runs with a C library of its own, whose keys for threads' data collide with the
+        // program's. So nothing here may ask for the current thread, as a random name would.
+        let now_ns = std::time::UNIX_EPOCH.elapsed()?.as_nanos();
+        let draft = folder.with_extension(format!("{}-{now_ns}", std::process::id()));
+        std::fs::create_dir_all(&draft)?;
+        std::fs::copy(&own_path, draft.join(&code_name))?;
         let facade = interface.facade(folder.join(&code_name).as_os_str().as_bytes())?;
-        std::fs::write(draft.path().join(&interface.soname), facade)?;
+        std::fs::write(draft.join(&interface.soname), facade)?;
         // Another rank may have been quicker, and has then made the same.
-        std::fs::rename(draft.path(), &folder)
-            .or_else(|error| path.metadata().map(drop).or(Err(error)))?;
+        if let Err(error) = std::fs::rename(&draft, &folder) {
+            _ = std::fs::remove_dir_all(&draft);
+            path.metadata().or(Err(error))?;
+        }
     }
     Ok(path)
 }

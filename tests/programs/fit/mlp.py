@@ -11,6 +11,8 @@ batch, way = int(sys.argv[1]), sys.argv[2] if len(sys.argv) > 2 else "endless"
 model = nn.Sequential(nn.Linear(1024, 8192), nn.GELU(), nn.Linear(8192, 1024)).cuda()
 optimizer = torch.optim.AdamW(model.parameters())
 kept = []
+for _ in range(400 if way == "evaluate_first" else 0):
+    model(torch.randn(1, 1024, device="cuda"))
 for step in range(1, 3) if way == "short" else itertools.count(1):
     inputs = torch.randn(batch, 64, 1024, device="cuda")
     try:

@@ -37,7 +37,7 @@ pub use series::Class;
 use crate::names::{Key, Namer, ProcessOrigins};
 use crate::replay::{Burst, Change, Event, Observer, Origins, Step};
 use crate::run::Run;
-use memhook_common::grown;
+use memhook_common::{Renumbering, grown};
 use serde::{Deserialize, Serialize};
 use std::borrow::BorrowMut;
 
@@ -52,8 +52,8 @@ impl Growth {
         Self { scope, processes: Vec::new() }
     }
 
-    pub fn for_findings() -> Self {
-        Self::new(Scope { is_for_findings_only: true, ..Scope::default() })
+    pub fn renumber_processes(&mut self, new: &Renumbering) {
+        new.retain(&mut self.processes);
     }
 
     pub fn key(&self) -> Key {
@@ -90,8 +90,8 @@ impl<G: BorrowMut<Growth>, N: BorrowMut<Namer>> Observer for GrowthObserver<'_, 
         );
     }
 
-    fn renumber_origins(&mut self, process: usize, _: &mut dyn FnMut(u32) -> u32) {
-        self.process(process).forget_origins();
+    fn learn_new_ids(&mut self, process: usize, new_ids: &[u32]) {
+        self.process(process).renumber_origins(new_ids);
     }
 
     fn step(&mut self, step: &Step) {

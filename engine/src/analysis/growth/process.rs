@@ -16,6 +16,8 @@ use std::hash::BuildHasher;
 
 /// In place of the series of an origin that is left out, as imports are.
 const NO_SERIES: u32 = u32::MAX;
+/// The same for one that is yet to be named.
+const UNNAMED: u32 = u32::MAX - 1;
 
 /// How series are named, and which are left out.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -25,6 +27,11 @@ pub struct Scope {
     /// Host blocks with no frame of Python's or of own code go by their library. Their functions
     /// would take the symbols of every large library that has a static object.
     pub is_for_findings_only: bool,
+}
+
+impl Scope {
+    pub const FOR_FINDINGS: Self =
+        Self { key: Key::Line, skips_host: false, is_for_findings_only: true };
 }
 
 /// What the blocks of one series have in common. A helper's line has a series for each caller, so that
@@ -68,6 +75,8 @@ struct Tensor {
 #[derive(Default, Serialize, Deserialize)]
 pub struct ProcessGrowth {
     origins: Vec<NamedOrigin>,
+    /// So many of the first are known to be named.
+    named_count: u32,
     /// By series.
     lines: Interner<Line>,
     series: Vec<Series>,
@@ -94,13 +103,18 @@ pub struct ProcessGrowth {
 
 impl ProcessGrowth {
     pub(super) fn name_origins(&mut self, namer: &mut Namer, of: ProcessOrigins, scope: Scope) {
-        for id in self.origins.len() as u32..of.origins.origins.values().len() as u32 {
+        let count = of.origins.origins.values().len();
+        self.origins.resize(count, NamedOrigin { series: UNNAMED, ..NamedOrigin::default() });
+        for id in std::mem::replace(&mut self.named_count, count as u32)..count as u32 {
+            if self.origins[id as usize].series != UNNAMED {
+                continue;
+            }
             let is_on_host = of.origins.origins.get(id).account.place() == Place::Host;
             let named = match (is_on_host && scope.skips_host) || namer.is_import(of, id) {
                 true => NamedOrigin { series: NO_SERIES, ..NamedOrigin::default() },
                 false => self.name(namer, of, id, scope),
             };
-            self.origins.push(named);
+            self.origins[id as usize] = named;
         }
         self.series.resize_with(self.lines.values().len(), Series::default);
     }
@@ -144,21 +158,33 @@ impl ProcessGrowth {
         }
     }
 
-    /// Origins are about to get new ids. Spent series go too, or endless new lines would fill memory.
-    pub(super) fn forget_origins(&mut self) {
-        self.origins.clear();
+    /// Spent series go with their last origin, or endless new lines would fill memory.
+    pub(super) fn renumber_origins(&mut self, origin_ids: &[u32]) {
+        let unnamed = NamedOrigin { series: UNNAMED, ..NamedOrigin::default() };
         let lines = std::mem::take(&mut self.lines).into_values();
         let mut new_ids = vec![NO_SERIES; lines.len()];
+        self.named_count = 0;
+        let old = std::mem::take(&mut self.origins).into_iter().zip(origin_ids);
+        for (named, &id) in old.filter(|it| *it.1 != 0) {
+            *memhook_common::grown(&mut self.origins, id as usize, || unnamed) = named;
+            if named.series < UNNAMED {
+                (new_ids[named.series as usize], new_ids[named.large_series as usize]) = (0, 0);
+            }
+        }
         let mut kept = vec![Series::default()];
         for ((line, series), new_id) in
             lines.into_iter().zip(self.series.drain(..)).zip(&mut new_ids)
         {
-            if !series.is_spent() || line.class == Class::Model {
+            if *new_id != NO_SERIES || !series.is_spent() || line.class == Class::Model {
                 *new_id = self.lines.id(line);
                 *memhook_common::grown(&mut kept, *new_id as usize, Series::default) = series;
             }
         }
         self.series = kept;
+        for named in self.origins.iter_mut().filter(|it| it.series < UNNAMED) {
+            (named.series, named.large_series) =
+                (new_ids[named.series as usize], new_ids[named.large_series as usize]);
+        }
         self.tensors
             .values_mut()
             .for_each(|tensor| tensor.series = new_ids[tensor.series as usize]);

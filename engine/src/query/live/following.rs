@@ -1,7 +1,7 @@
 //! Replays what the logs have gained, and keeps the figures that a status shows.
 
+use super::so_far::SoFar;
 use super::status::{BadEnding, FailureAlarm, LineChoice, LiveAccount, RunState, Status};
-use crate::analysis::{Growth, GrowthObserver, Holdings, Moment, Totals};
 use crate::names::{Key, Namer, ProcessOrigins};
 use crate::query::accounts::{self, Candidate};
 use crate::query::findings::{self, Finding};
@@ -9,72 +9,81 @@ use crate::query::rows::{self, RowOptions, Rows};
 use crate::query::selection::{self, Filters, Selection};
 use crate::query::sources::Sources;
 use crate::query::summary::{SummaryOptions, summary};
-use crate::replay::{Account, Detail, Replay, Request, Stacks};
-use crate::run::{Ended, Follower, Process, Run};
+use crate::replay::Account;
+use crate::run::{Checkpoint, Ended, Follower, Process, Run};
 use anyhow::Result;
 use memhook_format::header::Field;
-use std::collections::BTreeSet;
-use std::time::UNIX_EPOCH;
+use std::sync::Arc;
 
-const CURVE_BUCKETS: usize = 2048;
+/// After so many, a bounded run is opened anew, and so sheds the workers that it has folded.
+const MAX_NEW_PROCESSES: usize = 1024;
 
 pub struct Live {
-    follower: Follower,
-    filters: Filters,
+    pub(super) follower: Follower,
+    pub(super) filters: Filters,
     namer: Namer,
-    so_far: SoFar,
+    pub(super) so_far: SoFar,
+    first_process_count: usize,
     /// Once the run is over.
     final_findings: Option<Vec<Finding>>,
 }
 
-struct SoFar {
-    replay: Replay,
-    processes: BTreeSet<usize>,
-    /// Those whose threads' events came in batches, and so perhaps a free before its allocation.
-    disordered: BTreeSet<usize>,
-    /// How far the run has been followed.
-    time_ns: u64,
-    /// The holdings are those of now, and those at the peak.
-    observers: (Totals, (Holdings, Holdings)),
-    growth: Growth,
-}
-
-impl SoFar {
-    fn new(run: &Run, request: Request) -> Self {
-        let holdings = (Holdings::new(Moment::Now), Holdings::new(Moment::Peak));
-        Self {
-            processes: request.processes.iter().copied().collect(),
-            replay: Replay::new(run, request),
-            disordered: BTreeSet::new(),
-            time_ns: 0,
-            observers: (Totals::new(CURVE_BUCKETS), holdings),
-            growth: Growth::for_findings(),
-        }
-    }
-}
-
 impl Live {
     pub fn new(follower: Follower, filters: Filters) -> Self {
-        let run = &follower.run;
-        let request = filters.request(run, filters.processes(run).unwrap_or_default());
-        let detail = Detail { traits: true, ..Detail::of(Stacks::Lines).compacting() };
-        let request = Request { detail, ..request };
-        let (namer, so_far) =
-            (Namer::new(run, request.ownership.clone()), SoFar::new(run, request));
-        let mut live = Self { follower, filters, namer, so_far, final_findings: None };
+        let so_far = SoFar::new(&follower.run, &filters);
+        let namer = Namer::new(&follower.run, so_far.replay.request.ownership.clone());
+        let first_process_count = follower.run.processes.len();
+        let mut live =
+            Self { follower, filters, namer, so_far, first_process_count, final_findings: None };
         live.advance();
         live
     }
 
     /// Takes in what has been logged since. Tells whether it had to start over, which changes the
-    /// accounts' ids: once buffered logs are whole, reading them again puts the figures right.
+    /// accounts' ids: once buffered logs are whole, reading them again puts the figures right, and a
+    /// bounded run may have given up events that were not read yet.
     pub fn refresh(&mut self) -> Result<bool> {
-        self.follower.refresh()?;
-        let starts_over = self.follower.is_over() && !self.so_far.disordered.is_empty();
+        let (is_bounded, followed_ns) =
+            (self.follower.run.hold_events(true), self.follower.present_ns());
+        let has_samples = self.so_far.sampled.is_some();
+        let is_overtaken =
+            is_bounded && Checkpoint::present_whole_from_ns(self.run()) > followed_ns;
+        let refreshed = match (is_overtaken, has_samples) {
+            (true, _) => Ok(()),
+            (_, true) => self.follower.refresh_with_samples(),
+            (_, false) => self.follower.refresh(),
+        };
+        let run = &self.follower.run;
+        let has_holes =
+            |it: &Process| it.log.header.get(Field::GivenUpBytes) > 0 && it.log.damage().is_some();
+        let reopens = is_bounded
+            && (is_overtaken
+                || refreshed.is_err()
+                || run.processes.iter().any(has_holes)
+                || run.processes.len() > self.first_process_count + MAX_NEW_PROCESSES
+                || self.follower.is_over());
+        let starts_over =
+            reopens || (self.follower.is_over() && !self.so_far.disordered.is_empty());
+        if let Some(folder) = run.folder().filter(|_| reopens) {
+            self.follower = Follower::new(Run::open_tree(folder, &run.processes[0].info.tree)?);
+            self.first_process_count = self.follower.run.processes.len();
+        } else {
+            refreshed?;
+        }
         if starts_over {
-            self.so_far = SoFar::new(&self.follower.run, self.so_far.replay.request.clone());
+            self.so_far = SoFar::new(&self.follower.run, &self.filters);
+            self.so_far.resume_highs(&self.follower.run, followed_ns);
+            self.namer =
+                Namer::new(&self.follower.run, self.so_far.replay.request.ownership.clone());
+            has_samples.then(|| self.follow_samples());
         }
         self.advance();
+        if is_bounded && !self.follower.is_over() {
+            for (process, position) in self.so_far.replay.positions() {
+                Arc::make_mut(&mut self.follower.run.processes[process].log)
+                    .give_up_passed(position);
+            }
+        }
         Ok(starts_over)
     }
 
@@ -83,29 +92,11 @@ impl Live {
     }
 
     fn advance(&mut self) {
-        let (run, present_ns) = (&self.follower.run, self.present_ns());
-        let SoFar { replay, processes, disordered, time_ns, observers, growth } = &mut self.so_far;
-        // A rank or a pid that is not there yet may still come.
-        for process in self.filters.processes(run).unwrap_or_default() {
-            if processes.insert(process) {
-                replay.add(run, process);
-            }
-            let log = &run.processes[process].log;
-            if log.is_being_written && log.header.get(Field::Buffered) != 0 {
-                disordered.insert(process);
-            }
+        let present_ns = if self.follower.is_running() { self.follower.present_ns() } else { 0 };
+        self.so_far.advance(&self.follower.run, &self.filters, &mut self.namer, present_ns);
+        if !self.follower.is_over() {
+            self.follower.run.hold_events(false);
         }
-        let growing = GrowthObserver { run, growth, namer: &mut self.namer };
-        replay.advance(run, &mut (observers, growing), u64::MAX, &mut |_| {});
-        *time_ns = present_ns.max(replay.so_far().end_ns).min(replay.request.to_ns);
-    }
-
-    /// An idle program logs nothing, so while it runs the time comes from the wall clock.
-    fn present_ns(&self) -> u64 {
-        let first = &self.follower.run.processes[0];
-        let refreshed = self.follower.refreshed_at.duration_since(UNIX_EPOCH).unwrap_or_default();
-        let elapsed_ns = (refreshed.as_nanos() as u64).saturating_sub(first.info.start_unix_ns);
-        if self.follower.is_running() { first.start_ns + elapsed_ns } else { 0 }
     }
 
     pub fn status(&mut self, choice: LineChoice) -> Status {
@@ -184,6 +175,7 @@ impl Live {
             run.is_simulated().then(|| "this is a simulated run, by `memhook fit`".into());
         simulated
             .into_iter()
+            .chain(self.so_far.narrowing.clone())
             .chain(run.warnings.iter().cloned())
             .chain(buffering)
             .chain(of_processes)
@@ -225,11 +217,14 @@ impl Live {
 
     /// Some findings rest on samples, or on a failure that is final. So once the run is over, they are
     /// the summary's.
-    fn findings(&mut self) -> Vec<Finding> {
+    pub(super) fn findings(&mut self) -> Vec<Finding> {
         let (run, SoFar { replay, processes, observers: (totals, (_, at_peak)), growth, .. }) =
             (&self.follower.run, &self.so_far);
         let has_failures = || replay.so_far().outcomes.values().any(|it| !it.failures.is_empty());
-        if self.follower.is_over() && (!run.samples.is_empty() || has_failures()) {
+        if self.follower.is_over()
+            && self.so_far.narrowing.is_none()
+            && (!run.samples.is_empty() || has_failures())
+        {
             let of_summary =
                 || summary(&Selection::new(run, &self.filters)?, SummaryOptions::WHOLE);
             return self

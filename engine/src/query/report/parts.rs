@@ -18,7 +18,11 @@ const MAX_HOST_DEVICES: usize = 4;
 /// trouble and the fullest stay, which takes a first look at the run.
 pub fn choose(selection: &Selection) -> Result<Vec<(Part, Vec<usize>)>> {
     let (run, all, from_ns) = (selection.run, selection.processes(), selection.request.from_ns);
-    let mut parts = if all.len() > 1 { ranks_and_processes(run, all) } else { Vec::new() };
+    let mut parts = if all.len() > 1 && selection.past().is_none() {
+        ranks_and_processes(run, all)
+    } else {
+        Vec::new()
+    };
     if parts.len() > MAX_PARTS || (!parts.is_empty() && from_ns > 0) {
         let whole = summary(selection, SummaryOptions::default())?;
         let present = whole.processes.iter().filter(|process| process.end_ns >= from_ns);

@@ -3,12 +3,12 @@
 use super::data::{AccountHistory, Part, PartReport, RangeRun, Report, ShownFailure};
 use super::parts;
 use super::stack_table::{Builder, rank_origins};
-use crate::analysis::{Axis, Followed, Growth, GrowthObserver, History, Sampled, Scopes};
+use crate::analysis::{Axis, Followed, GrowthObserver, GrowthScope, History, Sampled, Scopes};
 use crate::names::Key;
 use crate::names::Namer;
 use crate::query::rows::{Row, RowOptions};
 use crate::query::selection::{MAX_READINGS, Pass, Selection};
-use crate::query::summary::{FailureSummary, Measured, Measures, Summary, SummaryOptions, Verdict};
+use crate::query::summary::{FailureSummary, Measured, Summary, SummaryOptions, Verdict};
 use crate::replay::{Account, Detail, Stacks};
 use anyhow::Result;
 use std::cmp::Reverse;
@@ -57,11 +57,12 @@ pub fn report(selection: &Selection, shrinking: usize) -> Result<Report> {
     let mut reports = summarise(selection, &parts, room, &mut namer)?;
 
     let new_histories = || {
-        let histories = reports.iter().map(|report| report.new_history(room(report.part)));
+        let histories =
+            reports.iter().map(|report| report.new_history(selection, room(report.part)));
         Scopes::new(parts.iter().map(|(_, processes)| &processes[..]).zip(histories))
     };
     let detail = Detail { range_events: true, ..Detail::of(Stacks::Whole) };
-    let (mut pass, histories) = selection.pass(detail, new_histories)?.split();
+    let (mut pass, histories) = selection.recent().pass(detail, new_histories)?.split();
     let mut tracks = Vec::new();
     for (report, history) in reports.iter_mut().zip(histories.into_observers()) {
         tracks.push(report.take_history(history, room(report.part), &pass, &mut namer));
@@ -84,13 +85,14 @@ fn summarise(
     room: impl Fn(Part) -> Room,
     namer: &mut Namer,
 ) -> Result<Vec<PartReport>> {
-    let (run, mut growth) = (selection.run, Growth::default());
+    let (run, mut growth) = (selection.run, selection.growth(GrowthScope::default()));
     let selections =
         Vec::from_iter(parts.iter().map(|(_, it)| selection.with_processes(it.clone())));
     let requests = Vec::from_iter(selections.iter().map(|selection| &selection.request));
     let sampled = Sampled::of_each(run, &requests, MAX_READINGS / parts.len().div_ceil(8));
-    let new = sampled.iter().map(|sampled| Measures::new(run, sampled));
-    let mut scopes = Scopes::new(selections.iter().map(Selection::processes).zip(new));
+    let new = sampled.iter().map(|sampled| selection.measures(sampled));
+    let mut scopes = Scopes::new(selections.iter().map(Selection::processes).zip(new))
+        .going_on(|measures| measures.totals.present_bytes());
     let detail = Detail { traits: true, heap_pins: true, ..Detail::of(Stacks::Lines).compacting() };
     let growing = GrowthObserver { run, growth: &mut growth, namer: &mut *namer };
     let replayed = &selection.replay(detail, &mut (&mut scopes, growing));
@@ -133,6 +135,11 @@ fn shown_failures(summary: &Summary, measured: &Measured, namer: &mut Namer) -> 
     let mut failures: Vec<_> = of_processes
         .flat_map(|process| process.failures.iter().map(|it| (process.id, it)))
         .collect();
+    let kept = measured.selection.kept_failures();
+    failures.retain(|&(process, it)| {
+        it.failure.time_ns >= measured.selection.run.whole_from_ns()
+            || kept.contains(&(process, it.failure.number))
+    });
     failures.sort_by_key(|it| {
         Reverse((is_decisive(it), !it.1.failure.is_recovered, it.1.failure.time_ns))
     });
@@ -160,11 +167,14 @@ impl PartReport {
         layers.filter_map(|layer| Some((layer.id?, &layer.account)))
     }
 
-    fn new_history(&self, room: Room) -> History {
+    fn new_history(&self, selection: &Selection, room: Room) -> History {
         let accounts = self.drawn_accounts().map(|(_, account)| account.clone()).collect();
         let failures =
             self.failures.iter().map(|it| (it.process, it.about.failure.number)).collect();
-        History::new(self.axis, accounts, failures, DELTAS_IN_REPLAY, room.ranges)
+        let mut history =
+            History::new(self.axis, accounts, failures, DELTAS_IN_REPLAY, room.ranges);
+        selection.recall(&mut history, self.drawn_accounts().map(|(id, _)| id));
+        history
     }
 
     /// Keeps its ranges, and gives its tracks.

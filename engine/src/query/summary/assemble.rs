@@ -92,6 +92,7 @@ impl Measured<'_> {
         warnings.extend(
             selection::lack_of_traits(replayed).filter(|_| options.leak_key.is_of_tensors()),
         );
+        warnings.extend(selection.lack_of_own_names().filter(|_| !findings.is_empty()));
         Summary {
             from_ns: request.from_ns,
             end_ns,

@@ -14,10 +14,9 @@ use crate::query::findings::Finding;
 use crate::query::leaks::Leaks;
 use crate::query::rows::{RowOptions, Rows};
 use crate::replay::Account;
-use serde::{Deserialize, Serialize};
 
 /// What a summary has besides its figures. Lines, leaks and findings make the replay keep stacks.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default)]
 pub struct SummaryOptions {
     /// The top lines, and the line that failed.
     pub lines: Option<RowOptions>,

@@ -7,7 +7,7 @@ use crate::query::rows::Row;
 use crate::run::{Ended, Run, readings_on};
 
 /// A sample that is further from a failure says nothing of it.
-const NEAR_NS: u64 = 2_000_000_000;
+pub const NEAR_NS: u64 = 2_000_000_000;
 const SIGKILL: u8 = 9;
 
 #[derive(Debug)]
@@ -54,7 +54,11 @@ fn beside(run: &Run, found: &OutOfMemory, gpus: &[GpuSummary]) -> Option<Beside>
     let (gpu, pid, failed_ns) =
         (found.account.gpu?, run.processes[found.process].info.pid, found.failure.time_ns);
     let uuid = run.devices[gpu].info.uuid.as_ref()?;
-    let samples = readings_on(&run.samples, &run.hosts[found.account.host]);
+    let samples = readings_on(
+        &run.samples,
+        &run.hosts[found.account.host],
+        failed_ns.saturating_sub(NEAR_NS),
+    );
     let near = samples.filter(|(time_ns, _)| time_ns.abs_diff(failed_ns) <= NEAR_NS).filter_map(
         |(time_ns, sample)| {
             let sample = sample.gpus.into_iter().find(|it| &it.uuid == uuid)?;

@@ -14,10 +14,12 @@ pub fn to_json(run: &Run, summary: &Summary) -> Value {
     json!({
         "schema": JSON_SCHEMA,
         "simulated": run.is_simulated(),
+        "whole_from_ns": run.whole_from_ns(),
         "duration_ns": summary.end_ns,
         "findings": summary.findings.iter().map(|it| findings::to_json(run, it)).collect::<Vec<_>>(),
         "accounts": summary.accounts.iter().map(|it| account_json(run, it)).collect::<Vec<_>>(),
         "processes": summary.processes.iter().map(|it| process_json(run, it)).collect::<Vec<_>>(),
+        "folded_process_count": run.folded_count(),
         "out_of_memory": out_of_memory,
         "killed_for_memory": killed_for_memory,
         "tensors": summary.tensors.as_ref().map(|it| super::tensors::to_json(run, it)),

@@ -68,7 +68,7 @@ fn write_in(
     summary: &Summary,
     room: &Room,
 ) -> io::Result<()> {
-    crate::views::mark_if_simulated(out, run)?;
+    crate::views::write_marks(out, run)?;
     if let Some((headline, lines)) = verdict(run, summary) {
         Words { headline, lines }.write(out, style)?;
         writeln!(out)?;

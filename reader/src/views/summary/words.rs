@@ -11,9 +11,9 @@ pub fn title(run: &Run, summary: &Summary) -> String {
     let Some(first) = summary.processes.first() else { return run.name.clone() };
     let (last, duration) = (run.last_image(first.id), units::time(summary.end_ns));
     let command = shortened(&last.short_command(), 70);
-    let others = match summary.processes.len() {
+    let others = match summary.processes.len() as u64 + run.folded_count() {
         1 => String::new(),
-        number => format!(", {} processes", count(number as u64)),
+        number => format!(", {} processes", count(number)),
     };
     match &run.processes[first.id].info.imported_from {
         Some(kind) => format!("{command}: {kind}, {duration}"),
