@@ -151,6 +151,15 @@ def test_the_wheel_fits_two_ranks(fit_from_wheel):
     assert [gpu["device"] for gpu in run.answer["gpus"]] == ["cuda:0", "cuda:1"]
 
 
+def test_the_wheel_has_the_pytest_plugin(from_wheel, tmp_path):
+    call([from_wheel / "bin/pip", "install", "pytest==7.0.1"])
+    test = "import pytest\n@pytest.mark.limit_host_memory('1MiB')\ndef test(): bytearray(9 << 20)\n"
+    (tmp_path / "test_it.py").write_text(test)
+    call([from_wheel / "bin/pytest", "--strict-markers"], cwd=tmp_path)
+    result = call([from_wheel / "bin/pytest", "--memhook"], cwd=tmp_path, status=1)
+    assert "over the budget of 1.00 MiB" in result.stdout
+
+
 def test_the_tarball(released, program, tmp_path):
     prefix = unpack(released, "x86_64", tmp_path / "prefix")
     assert_works(prefix, program, tmp_path)

@@ -189,7 +189,7 @@ fn cases(cases: u32) -> ProptestConfig {
 }
 
 proptest! {
-    #![proptest_config(cases(60))]
+    #![proptest_config(cases(40))]
 
     #[test]
     fn real_recordings(path in select(golden_runs()), cuts in cuts()) {

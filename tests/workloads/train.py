@@ -1,6 +1,7 @@
 """A training step whose time is all launches and no kernels: the worst case for a recorder.
 
-Prints the milliseconds of a step. With the argument `turns`, it does so for each line on stdin.
+Prints the milliseconds of a step, over as many as the argument says. With `turns`, it does so for
+each line on stdin.
 """
 
 import sys
@@ -36,4 +37,4 @@ if sys.argv[1:] == ["turns"]:
     for _ in sys.stdin:
         print(step_ms(5), flush=True)
 else:
-    print(step_ms(60))
+    print(step_ms(int(sys.argv[1]) if sys.argv[1:] else 60))

@@ -191,8 +191,11 @@ impl Namer {
             frames.binary(frame).inspect(|(binary, offset)| _ = binary.module.symbols(*offset));
         }
         for origin in 0..of.origins.origins.values().len() as u32 {
-            let label = self.label(of, origin, Key::Line);
-            self.source_text(of.run, of.process, &label);
+            for label in
+                [self.label(of, origin, Key::Line)].into_iter().chain(self.caller(of, origin))
+            {
+                self.source_text(of.run, of.process, &label);
+            }
         }
     }
 

@@ -2,6 +2,11 @@
 //!
 //! A server may keep making new code and new stacks for weeks. So, as a copying garbage collector
 //! does, whatever is still in use is copied to new tables, and its holders take the new ids.
+//!
+//! Most of the work would be entering each copy in a hash table, though a large program's live stacks
+//! are mostly from its start, and never come again. So large tables are copied without that. A stack
+//! that does come again then gets a second chain of nodes, and once there are many, a thorough copy
+//! joins them.
 
 use super::origins::{Lineage, Link, Origin, Origins, RawFrame};
 use super::traits::Traits;
@@ -9,6 +14,8 @@ use memhook_common::FastMap;
 
 /// Smaller tables are not worth the work.
 const MIN_SIZE: usize = 100_000;
+/// With fewer stack nodes, every copy is thorough.
+const MIN_QUICK_STACKS: usize = 300_000;
 /// A function's names take about as much room as so many stack nodes.
 const NODES_PER_CODE: usize = 16;
 
@@ -19,13 +26,13 @@ pub fn size(origins: &Origins) -> usize {
 
 /// The size at which to compact next, so that the work stays in proportion to the growth.
 pub fn next_size(origins: &Origins, live_block_count: usize) -> usize {
-    2 * size(origins) + live_block_count + MIN_SIZE
+    (3 * size(origins) + live_block_count) / 2 + MIN_SIZE
 }
 
 impl Origins {
     /// Drops all other origins and the ranges, and gives these their new ids.
     pub fn keep_only<'a>(&mut self, origins: impl Iterator<Item = &'a mut u32>) {
-        let mut compaction = Compaction::of(self);
+        let mut compaction = Compaction::thorough(self);
         origins.for_each(|origin| *origin = compaction.origin(*origin));
         *self = compaction.new;
     }
@@ -45,6 +52,7 @@ impl Origins {
 pub struct Compaction<'a> {
     old: &'a Origins,
     new: Origins,
+    is_thorough: bool,
     /// By old id. 0 is not yet copied.
     origin_ids: Vec<u32>,
     stack_ids: Vec<u32>,
@@ -55,6 +63,13 @@ pub struct Compaction<'a> {
 
 impl<'a> Compaction<'a> {
     pub fn of(old: &'a Origins) -> Self {
+        let [after_last, after_thorough] = old.compacted_stack_counts;
+        let is_thorough =
+            old.stack_count() < MIN_QUICK_STACKS || after_last > after_thorough / 2 * 3;
+        Self { is_thorough, ..Self::thorough(old) }
+    }
+
+    pub fn thorough(old: &'a Origins) -> Self {
         let mut new = Origins::default();
         (new.binaries, new.threads) = (old.binaries.clone(), old.threads.clone());
         (new.lacks_stacks, new.modules) = (old.lacks_stacks, old.modules.clone());
@@ -65,6 +80,7 @@ impl<'a> Compaction<'a> {
         Self {
             old,
             new,
+            is_thorough: true,
             origin_ids: vec![0; old.origins.values().len()],
             stack_ids: vec![0; old.stack_count()],
             frame_ids: vec![0; old.frames.values().len()],
@@ -77,7 +93,10 @@ impl<'a> Compaction<'a> {
         if id != 0 && self.origin_ids[id as usize] == 0 {
             let copy = self.copy_of(id);
             // Two ids must not become one, as observers have figures under each.
-            self.origin_ids[id as usize] = self.new.origins.unshared_id(copy);
+            self.origin_ids[id as usize] = match self.is_thorough {
+                true => self.new.origins.unshared_id(copy),
+                false => self.new.origins.push(copy),
+            };
         }
         self.origin_ids[id as usize]
     }
@@ -92,7 +111,12 @@ impl<'a> Compaction<'a> {
     }
 
     /// With the new ids by the old. 0 is an origin that was dropped.
-    pub fn finish(self) -> (Origins, Vec<u32>) {
+    pub fn finish(mut self) -> (Origins, Vec<u32>) {
+        let (count, [_, after_thorough]) =
+            (self.new.stack_count(), self.old.compacted_stack_counts);
+        let has_no_twins = self.is_thorough || self.old.compacted_stack_counts == [0; 2];
+        self.new.compacted_stack_counts =
+            [count, if has_no_twins { count } else { after_thorough }];
         (self.new, self.origin_ids)
     }
 
@@ -110,7 +134,10 @@ impl<'a> Compaction<'a> {
                 Link::Frame(frame) => Link::Frame(self.frame(frame)),
                 Link::Python(python) => Link::Python(self.stack(python)),
             };
-            copied = self.new.stack(copied, link);
+            copied = match self.is_thorough {
+                true => self.new.stack(copied, link),
+                false => self.new.unlisted_stack(copied, link),
+            };
             self.stack_ids[node as usize] = copied;
         }
         copied

@@ -3,7 +3,7 @@
 //! Most blocks die young, and their addresses are soon given out again. So a small table knows the
 //! latest addresses, live or free, and the large one is asked only about the others.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hasher};
 
@@ -16,7 +16,6 @@ const UNUSED: u64 = u64::MAX;
 const ODD: u64 = 0x9E37_79B9_7F4A_7C15;
 const MAX_RECENT: usize = 1 << 14;
 
-#[derive(Serialize, Deserialize)]
 pub struct HeapTable {
     /// By a hash of the address. None of these addresses is in `older`.
     recent: Vec<(u64, Block)>,
@@ -73,6 +72,29 @@ impl HeapTable {
     pub fn origins_mut(&mut self) -> impl Iterator<Item = &mut u32> {
         let recent = self.recent.iter_mut().map(|(_, block)| block).filter(|block| **block != FREE);
         recent.chain(self.older.values_mut()).map(|(_, origin)| origin)
+    }
+}
+
+/// It is saved in order of address, each as the step from the last, which compresses far better.
+impl Serialize for HeapTable {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (mut blocks, mut last) = (Vec::from_iter(self.iter()), 0);
+        blocks.sort_unstable_by_key(|it| it.0);
+        blocks
+            .iter_mut()
+            .for_each(|(address, _)| *address -= std::mem::replace(&mut last, *address));
+        blocks.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for HeapTable {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (mut blocks, mut last) = (Vec::<(u64, Block)>::deserialize(deserializer)?, 0u64);
+        for (address, _) in &mut blocks {
+            last = last.wrapping_add(*address);
+            *address = last;
+        }
+        Ok(Self { older: blocks.into_iter().collect(), ..Self::default() })
     }
 }
 

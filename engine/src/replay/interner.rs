@@ -71,18 +71,52 @@ impl<T: Eq + Hash> Interner<T> {
     }
 }
 
+/// A list that is written as it is made.
+struct Streamed<I>(I);
+
+impl<I: Iterator<Item: Serialize> + Clone> Serialize for Streamed<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.clone())
+    }
+}
+
+/// It is saved as its values, and for each one whether `id` finds it.
+impl<T> Interner<T> {
+    pub(super) fn serialize_as<'a, S: Serializer, Saved: Serialize>(
+        &'a self,
+        serializer: S,
+        saved: impl Fn(u32, &'a T) -> Saved + Clone,
+    ) -> Result<S::Ok, S::Error> {
+        let mut listed = vec![false; self.values.len()];
+        self.ids.iter().for_each(|&id| listed[id as usize] = true);
+        let values = self.values.iter().enumerate().map(move |(id, value)| saved(id as u32, value));
+        (Streamed(values), listed).serialize(serializer)
+    }
+
+    pub(super) fn of_saved(values: Vec<T>, listed: Vec<bool>) -> Self
+    where
+        T: Hash,
+    {
+        let listed_count = listed.iter().filter(|&&it| it).count();
+        let (mut ids, hasher) =
+            (hashbrown::HashTable::with_capacity(listed_count), RandomState::default());
+        let hash = |&id: &u32| hasher.hash_one(&values[id as usize]);
+        for (id, _) in (0..values.len() as u32).zip(listed).filter(|it| it.1) {
+            ids.insert_unique(hash(&id), id, hash);
+        }
+        Self { values, ids, hasher }
+    }
+}
+
 impl<T: Serialize> Serialize for Interner<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        (&self.values, Vec::from_iter(&self.ids)).serialize(serializer)
+        self.serialize_as(serializer, |_, value| value)
     }
 }
 
 impl<'de, T: Deserialize<'de> + Hash> Deserialize<'de> for Interner<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (values, listed) = <(Vec<T>, Vec<u32>)>::deserialize(deserializer)?;
-        let (mut ids, hasher) = (hashbrown::HashTable::new(), RandomState::default());
-        let hash = |&id: &u32| values.get(id as usize).map_or(0, |value| hasher.hash_one(value));
-        listed.into_iter().for_each(|id| _ = ids.insert_unique(hash(&id), id, hash));
-        Ok(Self { values, ids, hasher })
+        Deserialize::deserialize(deserializer)
+            .map(|(values, listed)| Self::of_saved(values, listed))
     }
 }

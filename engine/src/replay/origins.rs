@@ -66,6 +66,42 @@ struct StackNode {
 
 const IS_PYTHON_LINK: u32 = 1 << 31;
 
+impl StackNode {
+    #[inline(always)]
+    fn new(parent: u32, link: Link) -> Self {
+        let link = match link {
+            Link::Frame(frame) => frame,
+            Link::Python(python) => python | IS_PYTHON_LINK,
+        };
+        Self { parent, link: link.wrapping_add(1) }
+    }
+}
+
+/// Saves each node with how far back its parent is. That is mostly 1, so equal chains compress well.
+mod by_distance {
+    use super::{Interner, StackNode};
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    fn turned(id: u32, node: &StackNode) -> StackNode {
+        StackNode { parent: id.wrapping_sub(node.parent), ..*node }
+    }
+
+    pub fn serialize<S: Serializer>(
+        stacks: &Interner<StackNode>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        stacks.serialize_as(to, turned)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Interner<StackNode>, D::Error> {
+        let (mut nodes, listed) = <(Vec<StackNode>, Vec<bool>)>::deserialize(from)?;
+        (0..).zip(&mut nodes).for_each(|(id, node)| *node = turned(id, node));
+        Ok(Interner::of_saved(nodes, listed))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Binary {
     pub path: Vec<u8>,
@@ -114,7 +150,10 @@ pub struct ThreadName {
 #[derive(Serialize, Deserialize)]
 pub struct Origins {
     pub origins: Interner<Origin>,
+    #[serde(with = "by_distance")]
     stacks: Interner<StackNode>,
+    /// After the last compaction, and after the last thorough one.
+    pub(super) compacted_stack_counts: [usize; 2],
     newest_used_stack: u32,
     pub frames: Interner<RawFrame>,
     pub binaries: Interner<Binary>,
@@ -147,6 +186,7 @@ impl Default for Origins {
         Self {
             origins,
             stacks,
+            compacted_stack_counts: [0; 2],
             newest_used_stack: 0,
             frames,
             binaries,
@@ -177,16 +217,19 @@ impl Origins {
     /// there, which keeps most nodes out of the hash table and its cache misses.
     #[inline(always)]
     pub(super) fn stack(&mut self, parent: u32, link: Link) -> u32 {
-        let (link, newest_parent) = match link {
-            Link::Frame(frame) => (frame, parent),
-            Link::Python(python) => (python | IS_PYTHON_LINK, parent.max(python)),
-        };
-        let node = StackNode { parent, link: link.wrapping_add(1) };
+        let node = StackNode::new(parent, link);
+        let newest_parent =
+            if let Link::Python(python) = link { parent.max(python) } else { parent };
         match self.stacks.values().get(newest_parent as usize + 1) {
             None => self.stacks.push(node),
             Some(found) if *found == node => newest_parent + 1,
             Some(_) => self.stacks.id(node),
         }
+    }
+
+    /// A new node in any case.
+    pub(super) fn unlisted_stack(&mut self, parent: u32, link: Link) -> u32 {
+        self.stacks.push(StackNode::new(parent, link))
     }
 
     #[inline(always)]

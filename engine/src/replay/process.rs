@@ -38,6 +38,7 @@ pub struct Outcome {
     /// Its log says what its tensors are for.
     pub has_traits: bool,
     pub warnings: Vec<String>,
+    pub(super) is_compacted: bool,
 }
 
 /// With its stream's `Position`, all that a replay needs to go on.
@@ -192,6 +193,7 @@ impl ProcessReplay {
             is_complete,
             has_traits,
             warnings,
+            is_compacted: false,
         }
     }
 }

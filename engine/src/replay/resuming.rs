@@ -79,8 +79,10 @@ impl Replay {
                 observer.learn_new_ids(process, &new_ids);
             }
         }
-        for (&process, outcome) in &mut self.replayed.outcomes {
-            let mut compaction = Compaction::of(&outcome.origins);
+        for (&process, outcome) in self.replayed.outcomes.iter_mut().filter(|it| !it.1.is_compacted)
+        {
+            outcome.is_compacted = true;
+            let mut compaction = Compaction::thorough(&outcome.origins);
             let own = outcome.failures.iter_mut().flat_map(Failure::origins_mut);
             own.chain(outcome.evidence.origins_mut()).for_each(|it| *it = compaction.origin(*it));
             observer.renumber_origins(process, &mut |origin| compaction.origin(origin));

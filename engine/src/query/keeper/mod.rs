@@ -15,7 +15,7 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `pacing` | When to replay, how far, and when to write a checkpoint |
+//! | `pacing`, `usage` | When to replay, how far, and when to write a checkpoint |
 //! | `keeping` | The replay and its answers |
 //! | `folding` | Takes workers that have ended off the list of processes |
 //! | `saving` | Writes the checkpoint, and gives up what it stands for |
@@ -24,6 +24,7 @@ mod folding;
 mod keeping;
 mod pacing;
 mod saving;
+mod usage;
 
 pub use keeping::Keeping;
 pub use pacing::{Keeper, Overrun, Worked};

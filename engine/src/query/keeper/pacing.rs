@@ -1,9 +1,9 @@
 //! Decides from the folder's size when to replay, how far, and when to write a checkpoint.
 
 use super::Keeping;
+use super::usage::Usage;
 use crate::run::{Ended, KeeperLocks, Process, disk_bytes, end_unix_ns};
 use anyhow::{Context, Result};
-use memhook_common::files;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -43,39 +43,6 @@ pub struct Keeper {
     keeping: Option<Keeping>,
     /// The size of the folder's logs when it was last worked on.
     seen_bytes: Option<u64>,
-}
-
-/// The run's files.
-struct Usage {
-    total_bytes: u64,
-    checkpoint_bytes: u64,
-    replayed_bytes: u64,
-    unread_bytes: u64,
-}
-
-impl Usage {
-    /// What no checkpoint can give up.
-    fn fixed_bytes(&self) -> u64 {
-        self.total_bytes.saturating_sub(self.replayed_bytes + self.unread_bytes)
-    }
-
-    /// For a moment there are two checkpoints, so room is left for the second.
-    fn full_bytes(&self, keep_bytes: u64) -> u64 {
-        keep_bytes
-            .saturating_sub(self.checkpoint_bytes)
-            .clamp(keep_bytes / 10 * 7, keep_bytes / 10 * 9)
-    }
-
-    /// How much is left unread, for the recent past.
-    fn recent_bytes(&self, keep_bytes: u64) -> u64 {
-        (self.full_bytes(keep_bytes).saturating_sub(self.fixed_bytes()) / 2).max(keep_bytes / 8)
-    }
-
-    /// A checkpoint costs in proportion to its size, and must give up enough to be worth that.
-    fn is_checkpoint_due(&self, keep_bytes: u64) -> bool {
-        self.total_bytes >= self.full_bytes(keep_bytes)
-            && self.replayed_bytes >= (keep_bytes / 8).max(self.checkpoint_bytes / 2)
-    }
 }
 
 impl Keeper {
@@ -127,25 +94,10 @@ impl Keeper {
     fn work_on(&mut self, keeping: &mut Keeping, folder_bytes: u64) -> Result<Worked> {
         let (keep_bytes, most_bytes) = (self.keep_bytes, self.keep_bytes / 2 * 3);
         if !self.pay(keeping)? {
-            let overrun = (self.usage(keeping).total_bytes > most_bytes).then_some(Overrun::Reader);
+            let overrun = (Usage::of(keeping).total_bytes > most_bytes).then_some(Overrun::Reader);
             return Ok(Worked { overrun, has_more: true });
         }
-        let (limit_ns, mut usage) = (limit_ns(keeping), self.usage(keeping));
-        // Far behind, it makes checkpoints on its way.
-        let stage_bytes = keep_bytes.max(2 * usage.checkpoint_bytes).max(usage.unread_bytes / 4);
-        while usage.unread_bytes > usage.recent_bytes(keep_bytes)
-            && usage.replayed_bytes < stage_bytes
-        {
-            // Only a replay knows times, so it goes by small parts of the time that is left.
-            let next_ns = keeping.replay.next_time_ns().unwrap_or(keeping.reached_ns);
-            let until_ns = (next_ns + limit_ns.saturating_sub(next_ns) / 16 + 1)
-                .next_multiple_of(MILLISECOND_NS);
-            if until_ns > limit_ns {
-                break;
-            }
-            keeping.advance_to(until_ns);
-            usage = self.usage(keeping);
-        }
+        let usage = self.replay_old_events(keeping);
         if !usage.is_checkpoint_due(keep_bytes) {
             self.seen_bytes = Some(folder_bytes);
             let overrun = (usage.fixed_bytes() > most_bytes).then_some(Overrun::LiveSet);
@@ -155,12 +107,43 @@ impl Keeper {
             || keeping.run().processes.len() > MAX_LISTED_PROCESSES;
         let checkpoint_bytes =
             keeping.write_checkpoint(is_crowded).context("cannot write a checkpoint")?;
-        let highest_bytes = self.usage(keeping).total_bytes + usage.checkpoint_bytes;
+        let highest_bytes = Usage::of(keeping).total_bytes + usage.checkpoint_bytes;
         self.pay(keeping)?;
         let least_bytes = usage.fixed_bytes() - usage.checkpoint_bytes.min(usage.fixed_bytes())
             + 2 * checkpoint_bytes;
         let reason = if least_bytes > keep_bytes { Overrun::LiveSet } else { Overrun::Behind };
-        Ok(Worked { overrun: (highest_bytes > most_bytes).then_some(reason), has_more: true })
+        // Nobody is behind a run that is cut down after its end.
+        let is_news =
+            reason == Overrun::LiveSet || self.tree.is_some() || keeping.follower.is_running();
+        Ok(Worked {
+            overrun: (highest_bytes > most_bytes && is_news).then_some(reason),
+            has_more: true,
+        })
+    }
+
+    /// Only a replay knows times, so it feels its way: each stride is sized by what the last one held.
+    fn replay_old_events(&self, keeping: &mut Keeping) -> Usage {
+        let (limit_ns, mut usage, mut stride_ns) =
+            (limit_ns(keeping), Usage::of(keeping), MILLISECOND_NS);
+        // Far behind, it makes checkpoints on its way.
+        let stage_bytes =
+            self.keep_bytes.max(2 * usage.checkpoint_bytes).max(usage.unread_bytes / 4);
+        let excess_bytes =
+            |usage: &Usage| usage.unread_bytes.saturating_sub(usage.recent_bytes(self.keep_bytes));
+        while excess_bytes(&usage) > 0 && usage.replayed_bytes < stage_bytes {
+            let next_ns = keeping.replay.next_time_ns().unwrap_or(keeping.reached_ns);
+            stride_ns = stride_ns.min(limit_ns.saturating_sub(next_ns) / 8).max(1);
+            let until_ns = (next_ns + stride_ns).next_multiple_of(MILLISECOND_NS);
+            if until_ns > limit_ns {
+                break;
+            }
+            keeping.advance_to(until_ns);
+            let unread_bytes = std::mem::replace(&mut usage, Usage::of(keeping)).unread_bytes;
+            let passed_bytes = unread_bytes.saturating_sub(usage.unread_bytes);
+            stride_ns =
+                if 2 * passed_bytes < excess_bytes(&usage) { 2 * stride_ns } else { stride_ns / 4 };
+        }
+        usage
     }
 
     /// False if readers are in the way.
@@ -177,40 +160,6 @@ impl Keeper {
             std::thread::sleep(Duration::from_millis(1));
         }
         Ok(false)
-    }
-
-    fn usage(&self, keeping: &Keeping) -> Usage {
-        let (run, outcomes) = (keeping.run(), &keeping.replay.so_far().outcomes);
-        let checkpoint_bytes = files::disk_bytes(&keeping.checkpoint_path);
-        let owed_bytes: u64 = keeping.debt.spent_files().map(files::disk_bytes).sum();
-        let mut usage = Usage {
-            total_bytes: checkpoint_bytes + owed_bytes,
-            checkpoint_bytes,
-            replayed_bytes: 0,
-            unread_bytes: 0,
-        };
-        let of_processes = run
-            .processes
-            .iter()
-            .enumerate()
-            .map(|(id, it)| (&*it.log, outcomes.get(&id).map(|it| it.is_complete)));
-        for (log, is_complete) in of_processes
-            .chain(run.samples.iter().map(|it| (&it.log, None)))
-            .filter(|it| !it.0.has_no_file)
-        {
-            let file_bytes = log.storage.own_file().map_or(0, files::disk_bytes);
-            usage.total_bytes += file_bytes;
-            let passed_bytes = keeping.debt.unsaved_bytes(log).min(file_bytes);
-            let (replayed_bytes, unread_bytes) = match (is_complete, log.is_being_written) {
-                (Some(true), _) => (file_bytes, 0),
-                (Some(false), _) => (passed_bytes, 0),
-                (None, true) => (passed_bytes, log.chunk_bytes()),
-                (None, false) => (passed_bytes, file_bytes - passed_bytes),
-            };
-            (usage.replayed_bytes, usage.unread_bytes) =
-                (usage.replayed_bytes + replayed_bytes, usage.unread_bytes + unread_bytes);
-        }
-        usage
     }
 }
 

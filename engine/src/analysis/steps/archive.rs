@@ -1,7 +1,7 @@
 //! A bounded run's steps. The older ones lose their times and are compressed, so that equal steps
 //! take next to no room.
 
-use super::steps::{RowsFor, StepRow, Steps};
+use super::{Counter, InProcess, NO_ACCOUNT, RowsFor, StepRow, Steps};
 use memhook_common::Renumbering;
 use memhook_format::record::Phase;
 use serde::{Deserialize, Serialize};
@@ -78,5 +78,56 @@ impl StepArchive {
     pub fn renumber_processes(&mut self, new: &Renumbering) {
         self.recent.renumber_processes(new);
         new.rekey(&mut self.blocks);
+    }
+}
+
+impl Steps {
+    /// Knows only in which step and phase each process is. Its rows begin with the next step.
+    pub fn numbering_as(self, rows_for: RowsFor) -> Self {
+        let bare = |old: InProcess| {
+            let new = InProcess::new(rows_for != RowsFor::None);
+            let by_forward = Counter { rows: new.by_forward.rows, ..old.by_forward };
+            let by_optimizer = Counter { rows: new.by_optimizer.rows, ..old.by_optimizer };
+            InProcess { levels: new.levels, by_forward, by_optimizer, ..old }
+        };
+        Self { processes: self.processes.into_iter().map(bare).collect(), ..Self::new(rows_for) }
+    }
+
+    /// Takes out all but each account's newest rows. Gives them with their process, whether an
+    /// optimizer ends them, and their account.
+    fn take_old_rows(&mut self, kept_count: usize) -> Vec<((usize, bool, usize), Vec<StepRow>)> {
+        let mut old = Vec::new();
+        for (process, state) in self.processes.iter_mut().enumerate() {
+            for (by_optimizer, counter) in
+                [(false, &mut state.by_forward), (true, &mut state.by_optimizer)]
+            {
+                let long = counter
+                    .rows
+                    .iter_mut()
+                    .zip(&state.levels)
+                    .filter(|it| it.0.len() >= 2 * kept_count);
+                for (rows, level) in long {
+                    let taken = rows.drain(..rows.len() - kept_count).collect();
+                    old.extend(
+                        (level.account != NO_ACCOUNT)
+                            .then_some(((process, by_optimizer, level.account), taken)),
+                    );
+                }
+            }
+        }
+        old
+    }
+
+    /// How many of the account's blocks have come, gone or shrunk in the process.
+    pub fn change_count(&self, process: usize, account: usize) -> u64 {
+        self.level(process, account)
+            .map_or(0, |(state, position)| state.levels[position].change_count)
+    }
+
+    pub fn renumber_processes(&mut self, new: &Renumbering) {
+        new.retain(&mut self.processes);
+        for (_, whose) in &mut self.peaks {
+            *whose = whose.and_then(|(process, position)| Some((new.get(process)?, position)));
+        }
     }
 }

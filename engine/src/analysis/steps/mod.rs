@@ -4,9 +4,15 @@
 //! A program may evaluate before it makes its optimizer, so both ways of counting run side by side
 //! until one turns up. Different optimizers that step in a row, with no pass between, end one step.
 
+mod archive;
+mod counter;
+
+pub use archive::StepArchive;
+
 use crate::log::LocalAccount;
 use crate::replay::{Burst, Change, Event, Kind, Observer, Step};
-use memhook_common::{Renumbering, grown};
+use counter::Counter;
+use memhook_common::grown;
 use memhook_format::record::{Phase, Place};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -64,17 +70,6 @@ struct Level {
     last_rise_bytes: Option<u64>,
 }
 
-/// One way of counting.
-#[derive(Default, Serialize, Deserialize)]
-struct Counter {
-    /// Of the running step. 0 before the first.
-    number: u64,
-    /// Some phase has begun in it.
-    has_work: bool,
-    /// By position in `InProcess::levels`. The last of each is the running step's.
-    rows: Vec<Vec<StepRow>>,
-}
-
 #[derive(Default, Serialize, Deserialize)]
 struct InProcess {
     levels: Vec<Level>,
@@ -119,64 +114,6 @@ impl Level {
             has_times: true,
             changes_to_peak: self.change_count,
         }
-    }
-}
-
-impl Counter {
-    /// Ends the running step, if there is one.
-    fn begin_next(&mut self, levels: &[Level], time_ns: u64) {
-        self.end(time_ns, true);
-        (self.number, self.has_work) = (self.number + 1, false);
-        for (rows, level) in self.rows.iter_mut().zip(levels) {
-            rows.push(level.first_row(self.number, time_ns));
-        }
-    }
-
-    fn end(&mut self, time_ns: u64, is_finished: bool) {
-        for row in self.rows.iter_mut().filter_map(|rows| rows.last_mut()) {
-            (row.end_ns, row.is_finished) = (time_ns, is_finished);
-        }
-    }
-
-    /// The step before the running one goes on after all.
-    fn take_back(&mut self) {
-        self.number -= 1;
-        for rows in &mut self.rows {
-            let (Some(begun), Some(row)) = (rows.pop(), rows.last_mut()) else { continue };
-            let highest = if begun.peak_bytes > row.peak_bytes { begun } else { *row };
-            *row = StepRow {
-                number: row.number,
-                start_ns: row.start_ns,
-                end_bytes: begun.end_bytes,
-                ..highest
-            };
-        }
-    }
-
-    /// An account that turns up late held nothing in the steps so far.
-    fn add_account(&mut self) {
-        let empty = |row: &StepRow| StepRow {
-            end_ns: row.end_ns,
-            is_finished: row.is_finished,
-            ..Level::default().first_row(row.number, row.start_ns)
-        };
-        let so_far = self.rows.first().map(|rows| rows.iter().map(empty).collect());
-        self.rows.push(so_far.unwrap_or_default());
-    }
-
-    fn apply(&mut self, position: usize, level: &Level, time_ns: u64, phase: Phase) {
-        let Some(row) = self.rows.get_mut(position).and_then(|rows| rows.last_mut()) else {
-            return;
-        };
-        row.end_bytes = level.total_bytes;
-        if level.total_bytes > row.peak_bytes {
-            (row.peak_bytes, row.peak_time_ns) = (level.total_bytes, time_ns);
-            (row.peak_phase, row.changes_to_peak) = (phase, level.change_count);
-        }
-    }
-
-    fn count(&self) -> u64 {
-        self.number.saturating_sub((!self.has_work).into())
     }
 }
 
@@ -255,58 +192,6 @@ impl InProcess {
 impl Steps {
     pub fn new(rows_for: RowsFor) -> Self {
         Self { rows_for, ..Self::default() }
-    }
-
-    /// Knows only in which step and phase each process is. Its rows begin with the next step.
-    pub fn numbering_as(self, rows_for: RowsFor) -> Self {
-        let bare = |old: InProcess| {
-            let new = InProcess::new(rows_for != RowsFor::None);
-            let by_forward = Counter { rows: new.by_forward.rows, ..old.by_forward };
-            let by_optimizer = Counter { rows: new.by_optimizer.rows, ..old.by_optimizer };
-            InProcess { levels: new.levels, by_forward, by_optimizer, ..old }
-        };
-        Self { processes: self.processes.into_iter().map(bare).collect(), ..Self::new(rows_for) }
-    }
-
-    /// Takes out all but each account's newest rows. Gives them with their process, whether an
-    /// optimizer ends them, and their account.
-    pub fn take_old_rows(
-        &mut self,
-        kept_count: usize,
-    ) -> Vec<((usize, bool, usize), Vec<StepRow>)> {
-        let mut old = Vec::new();
-        for (process, state) in self.processes.iter_mut().enumerate() {
-            for (by_optimizer, counter) in
-                [(false, &mut state.by_forward), (true, &mut state.by_optimizer)]
-            {
-                let long = counter
-                    .rows
-                    .iter_mut()
-                    .zip(&state.levels)
-                    .filter(|it| it.0.len() >= 2 * kept_count);
-                for (rows, level) in long {
-                    let taken = rows.drain(..rows.len() - kept_count).collect();
-                    old.extend(
-                        (level.account != NO_ACCOUNT)
-                            .then_some(((process, by_optimizer, level.account), taken)),
-                    );
-                }
-            }
-        }
-        old
-    }
-
-    /// How many of the account's blocks have come, gone or shrunk in the process.
-    pub fn change_count(&self, process: usize, account: usize) -> u64 {
-        self.level(process, account)
-            .map_or(0, |(state, position)| state.levels[position].change_count)
-    }
-
-    pub fn renumber_processes(&mut self, new: &Renumbering) {
-        new.retain(&mut self.processes);
-        for (_, whose) in &mut self.peaks {
-            *whose = whose.and_then(|(process, position)| Some((new.get(process)?, position)));
-        }
     }
 
     fn level(&self, process: usize, account: usize) -> Option<(&InProcess, usize)> {
