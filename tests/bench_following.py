@@ -10,13 +10,13 @@ from pathlib import Path
 from bench_timing import WORKLOADS, measure, medians, simulated_gpu
 from bench_training import verdict
 from bounding import disk_bytes
-from harness import KIB, MEMHOOK, MIB, PROGRAMS, account, assignments, call, memhook_json
+from harness import KIB, MEMHOOK, MIB, account, assignments, memhook_json
 
 
-def follow(folder, keep_mib, command, flags=()):
+def follow(folder, keep_mib, command):
     """The follower's share of a core and most RSS, and the most that the folder took."""
     shutil.rmtree(folder, ignore_errors=True)
-    words = [MEMHOOK, "run", "-q", "-o", folder, "--keep", f"{keep_mib}MiB", *flags, "--", *command]
+    words = [MEMHOOK, "run", "-q", "-o", folder, "--keep", f"{keep_mib}MiB", "--", *command]
     start, most_bytes = time.monotonic(), 0
     with subprocess.Popen([str(it) for it in words], stdout=subprocess.DEVNULL) as run:
         # An ended process has its times until it is waited for, but not its memory.
@@ -60,10 +60,8 @@ def following(rounds):
 
 
 def soak(_):
-    """A billion events, from threads that come and go."""
-    hosts = PROGRAMS.parent / "hosts"
-    call(["cc", "-O1", "-fno-builtin", "-pthread", "-I", hosts, PROGRAMS / "soak.c", "-o", "soak"])
-    run = follow(Path("soaked"), 64, ["./soak", 1, 5000, 100_000])
+    """A billion events, as fast as a thread can make them."""
+    run = follow(Path("soaked"), 128, ["./churn", 1, 500_000_000])
     assert run["heap"]["frees"] >= 500_000_000 and run["heap"]["anomalies"] == 0
     print(
         f"soak: {run['heap']['allocations'] + run['heap']['frees']:,} events in",

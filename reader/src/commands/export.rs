@@ -48,7 +48,7 @@ pub struct Arguments {
     /// The file to write [default: stdout]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// For pprof and folded: peak, end, oom, step:N, or a time such as 1.5s [default: peak]
+    /// For pprof and folded: peak, end, oom, first-failure, last-failure, step:N, or a time such as 1.5s [default: peak]
     #[arg(long, value_name = "WHEN")]
     at: Option<At>,
     #[command(flatten)]

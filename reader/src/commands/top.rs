@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// When: peak, end, oom, step:N, or a time such as 1.5s
+    /// When: peak, end, oom, first-failure, last-failure, step:N, or a time such as 1.5s
     #[arg(long, value_name = "WHEN", default_value = "peak")]
     at: At,
     #[command(flatten)]
