@@ -221,3 +221,13 @@ def test_text_from_the_program_is_shown_escaped(record):
     assert "\x1b" not in shown
     assert r"/bad\x1b\xfe.py:1" in shown and r"a\x1b[2J\xff" in shown
     assert memhook_json("summary", log)["processes"][0]["command"][-1] == "\x1b]0;\\xff\n"
+
+
+def test_a_stretch_ends_at_its_last_event_amid_busy_allocation(program, record):
+    run = record(program("report_phases.c"))
+    rows = memhook_json("timeline", run.log, "--limit", 0)["rows"]
+    last_totals = {row["time_ns"]: row["total_bytes"] for row in rows}
+    for to_ns, total_bytes in list(last_totals.items())[3:40:4]:
+        heap = account(run.summary("--to", f"{to_ns}ns"), "cpu", "heap")
+        peak_bytes = max(row["total_bytes"] for row in rows if row["time_ns"] <= to_ns)
+        assert (heap["peak_bytes"], heap["end_bytes"]) == (peak_bytes, total_bytes)

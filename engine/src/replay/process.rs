@@ -129,7 +129,10 @@ impl ProcessReplay {
                 return Ok(false);
             }
             state.apply(ownership, lane, record)?;
-            state.apply_heap_records(lane, following)?;
+            // The record may itself have moved the clock past the stop.
+            if state.books.time_ns <= stop_ns {
+                state.apply_heap_records(lane, following)?;
+            }
             Ok(state.books.changes.len() < length && state.books.time_ns <= last_ns)
         });
         let is_past_stop = state.books.time_ns > stop_ns;
