@@ -132,6 +132,14 @@ def test_real_training_that_fits_raises_nothing(script, sampled, simgpu):
     assert run.account("cuda:0", "torch")["peak_bytes"] > 64 * MIB
 
 
+def test_without_stacks_the_cache_under_leaking_tensors_is_no_second_leak(record, simgpu):
+    env = simgpu.env | {"MEMHOOK_STACKS": "none"}
+    run = record(sys.executable, PROGRAMS / "long_training.py", 600, env=env)
+    assert [(row["device"], row["layer"]) for row in run.leaks("--device", "cuda:0")] == [
+        ("cuda:0", "torch")
+    ]
+
+
 def test_a_generation_raises_nothing_though_its_cache_grows(sampled, simgpu):
     run = sampled(sys.executable, TESTS / "workloads/infer.py", "cuda", env=simgpu.env)
     assert run.findings() == []

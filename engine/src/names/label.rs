@@ -144,6 +144,10 @@ pub struct Label {
 }
 
 impl Label {
+    pub fn lacks_stack(&self) -> bool {
+        self.name == NO_STACK
+    }
+
     pub fn of_line((file, line): (String, u32)) -> Self {
         Self { name: format!("{file}:{line}"), source: Some((file, line)), ..Self::default() }
     }

@@ -7,6 +7,7 @@ use crate::log::LocalAccount;
 use crate::names::{Label, Namer};
 use crate::replay::Account;
 use memhook_common::limited;
+use memhook_format::record::Layer;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -84,12 +85,24 @@ impl Leak {
     }
 }
 
+/// Without a stack, a driver block cannot be told from a framework's cache, whose growth is no leak.
+fn may_be_cache(sources: &Sources, process: usize, line: &Line) -> bool {
+    let has_layer =
+        |layer| sources.replayed.accounts.find(process, line.account.with_layer(layer)).is_some();
+    line.account.layer() == Some(Layer::Driver)
+        && line.label.lacks_stack()
+        && (has_layer(Layer::Torch) || has_layer(Layer::Tensorflow))
+}
+
 /// Each account and label once, however small, and whatever the filters.
 pub(super) fn all(sources: &Sources) -> Vec<Leak> {
     let mut leaks = BTreeMap::<_, (Leak, BTreeMap<Label, u64>)>::new();
     for (&process, so_far) in &sources.processes {
         let Some(growth) = sources.growth.of(process) else { continue };
         for (line, leaking) in growth.leaking(so_far.failures) {
+            if may_be_cache(sources, process, line) {
+                continue;
+            }
             let Some(id) = sources.replayed.accounts.find(process, line.account) else { continue };
             let leak = Leak::of(sources.replayed.accounts.list[id].clone(), process, line, leaking);
             let known = leaks.entry((id, &line.label)).and_modify(|known| known.0.add(&leak));
