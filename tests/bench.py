@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from bench_following import following, soak
+from bench_page import page
 from bench_timing import LOG, WORKLOADS, measure, medians, recorded, simulated_gpu
 from bench_training import fit, questions, ranks, steps
 from harness import KIB, MEMHOOK, MIB, account, call, memhook_json
@@ -138,7 +139,7 @@ def reading(rounds):
 
 def main():
     known = (churn, objects, infer, tensors, modes, reading, steps, questions, ranks)
-    known += (fit, following, soak)
+    known += (fit, following, soak, page)
     rows = {row.__name__: row for row in known}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"of: {', '.join(rows)}")

@@ -1,7 +1,9 @@
-"""`memhook report`, in headless Chromium. Its figures are held against the command line's."""
+"""`memhook report`, in Chromium and Firefox. Its figures must equal the command line's."""
 
 import contextlib
+import functools
 import re
+import shlex
 import shutil
 import sys
 
@@ -10,6 +12,7 @@ from harness import (
     GIB,
     MIB,
     PROGRAMS,
+    TESTS,
     Recorded,
     account,
     assignments,
@@ -21,6 +24,18 @@ from harness import (
     preloaded,
 )
 from playwright.sync_api import expect, sync_playwright
+from report_page import (
+    bytes_by_the_command_on_show,
+    chart,
+    click_on,
+    double_click_on,
+    drag,
+    moment,
+    number_in,
+    place,
+    rows_of_top,
+    table,
+)
 
 PHASES = PROGRAMS / "report_phases.c"
 HOSTILE = "</script></title><img src=x onerror=alert(1)>\"'&amp;{}<!--\x1b[31m\u202e"
@@ -28,24 +43,39 @@ HOSTILE_AS_SHOWN = HOSTILE.replace("\x1b", "\\x1b").replace("\u202e", "\\u{202e}
 expect.set_options(timeout=60_000)
 
 
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "these tests need Chromium on the PATH"
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def launch(request):
+    """Gives the browser, on a system with the light or the dark theme."""
+    name = request.param
+    path = shutil.which(name) or shutil.which(f"{name}-browser")
+    assert path, f"these tests need {name} on the PATH"
+
+    @functools.cache
+    def browser(theme):
+        if name == "chromium":
+            setting = f"--blink-settings=preferredColorScheme={int(theme == 'light')}"
+            return playwright.chromium.launch(executable_path=path, args=[setting])
+        preferences = {"ui.systemUsesDarkTheme": int(theme == "dark")}
+        return playwright.firefox.launch(
+            channel="moz-firefox", executable_path=path, firefox_user_prefs=preferences
+        )
+
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield browser
 
 
 @pytest.fixture
-def open_report(browser, tmp_path):
+def open_report(launch, tmp_path):
     """Opens a log's page offline. In the end, it must have fetched nothing and had no error."""
     trouble = []
 
-    def open_page(log, *filters, width=1280, **options):
+    def open_page(log, *filters, width=1280, theme="light", **options):
         file = tmp_path / "report.html"
         memhook("report", log, "-o", file, *filters, cwd=tmp_path)
         viewport = {"width": width, "height": 800}
-        context = browser.new_context(offline=True, viewport=viewport, **options)
+        context = launch(theme).new_context(
+            offline=True, viewport=viewport, color_scheme="null", **options
+        )
         page = contexts.enter_context(context).new_page()
         page.on("request", lambda it: it.url == file.as_uri() or trouble.append(it.url))
         page.on("console", lambda it: it.type != "error" or trouble.append(it.text))
@@ -65,42 +95,6 @@ def open_report(browser, tmp_path):
 def phases(program, tmp_path_factory):
     log = tmp_path_factory.mktemp("phases")
     return Recorded(log, call([program(PHASES.name)], env=preloaded(log)))
-
-
-def number_in(title):
-    return int(re.match(r"[\d,]+", title)[0].replace(",", ""))
-
-
-def moment(page):
-    """The bytes and the time of the moment that is shown."""
-    title = page.locator("#moment-title").get_attribute("title")
-    return number_in(title), int(title.split()[-2])
-
-
-def table(page):
-    """The name, bytes and blocks of each row, in the page's order."""
-    rows = page.locator("#table tbody tr").evaluate_all(
-        "rows => rows.map(row => [row.querySelector('.name').textContent,"
-        " row.cells[0].title, row.cells[2].textContent])"
-    )
-    return [(name, number_in(size), number_in(blocks)) for name, size, blocks in rows]
-
-
-def rows_of_top(log, *filters, key="line"):
-    rows = memhook_json("top", log, "--by", key, "--limit", 0, *filters)["rows"]
-    prefixes = {False: "", True: "in a thread started at "}
-    return sorted((prefixes[it["inherited"]] + it["name"], it["bytes"], it["count"]) for it in rows)
-
-
-def chart(page, device):
-    found = page.locator(".chart", has=page.get_by_role("heading", name=device, exact=True))
-    found.scroll_into_view_if_needed()
-    return found
-
-
-def place(page, device, across, down=0.5):
-    box = chart(page, device).locator(".u-over").bounding_box()
-    return box["x"] + box["width"] * across, box["y"] + box["height"] * down
 
 
 def share_of_run(recorded, size):
@@ -131,7 +125,7 @@ def test_peak_end_and_clicked_moments_equal_top(phases, open_report):
 
     warm = share_of_run(phases, 2 * MIB)
     for across, size in [(warm - 0.02, 40 * MIB), (warm + 0.02, 60 * MIB)]:
-        page.mouse.click(*place(page, "cpu", across))
+        click_on(page, "cpu", across)
         shown_bytes, time_ns = moment(page)
         assert shown_bytes == size
         assert time_ns / phases.summary()["duration_ns"] == pytest.approx(across, abs=0.005)
@@ -158,30 +152,27 @@ def test_a_spike_of_microseconds_is_drawn_and_can_be_clicked(phases, open_report
         }"""
     )
     assert blue_columns and blue_columns == pytest.approx([across] * len(blue_columns), abs=0.005)
-    page.mouse.click(*place(page, "cpu", across))
+    click_on(page, "cpu", across)
     assert table(page)[0] == (line_of(PHASES, "/* spike */"), 200 * MIB, 1)
 
 
 def test_dragging_and_ranges_zoom(phases, open_report):
     page = open_report(phases.log)
     before, warm = moment(page), share_of_run(phases, 2 * MIB)
-    page.mouse.move(*place(page, "cpu", warm - 0.02))
-    page.mouse.down()
-    page.mouse.move(*place(page, "cpu", warm + 0.02), steps=4)
-    page.mouse.up()
+    drag(page, "cpu", warm - 0.02, warm + 0.02)
     expect(page.locator("#window")).to_contain_text(" to ")
     assert moment(page) == before
     for across, size in [(0.1, 40 * MIB), (0.9, 60 * MIB)]:
-        page.mouse.click(*place(page, "cpu", across))
+        click_on(page, "cpu", across)
         assert moment(page)[0] == size
     page.click("#zoom-out")
     expect(page.locator("#window")).to_be_empty()
 
     page.mouse.move(*place(page, "Ranges", warm + 0.02))
     expect(page.locator("#tip div").first).to_have_text("warm")
-    page.mouse.click(*place(page, "Ranges", warm + 0.02))
+    click_on(page, "Ranges", warm + 0.02)
     for across in (0.05, 0.95):
-        page.mouse.click(*place(page, "cpu", across))
+        click_on(page, "cpu", across)
         assert moment(page)[0] == 60 * MIB
 
 
@@ -193,7 +184,10 @@ def test_the_flame_graph_is_searched_and_zoomed_and_the_table_sorted(phases, ope
     assert share == pytest.approx(40 * MIB / moment(page)[0], abs=0.002)
 
     page.fill("#search", "LOAD_w")
-    expect(page.locator(".frame.match")).to_have_text([re.compile("^load_weights")])
+    # The source text of the caller has the name too.
+    expect(page.locator(".frame.match")).to_have_text(
+        [re.compile("^main"), re.compile("^load_weights")]
+    )
     expect(page.locator("#matched")).to_have_text("40.00 MiB (17%) match")
     assert table(page) == [(line_of(PHASES, "/* weights */"), 40 * MIB, 1)]
     page.fill("#search", "")
@@ -207,11 +201,109 @@ def test_the_flame_graph_is_searched_and_zoomed_and_the_table_sorted(phases, ope
     assert len(rows) == 3
     for heading, column in [("blocks", 2), ("size", 1)]:
         for is_descending in (True, False):
-            page.get_by_role("button", name=heading).click()
+            page.locator("#table").get_by_role("button", name=heading).click()
             figures = [row[column] for row in table(page)]
             assert figures == sorted((row[column] for row in rows), reverse=is_descending)
     page.select_option("#group", "function")
     assert sorted(table(page)) == rows_of_top(phases.log, key="function")
+
+
+def test_the_command_on_show_gives_the_same_bytes(phases, open_report):
+    page = open_report(phases.log)
+    assert bytes_by_the_command_on_show(page) == moment(page)[0] > 240 * MIB
+    for button in ("#later", "#later", "#at-end", "#earlier"):
+        page.click(button)
+        assert bytes_by_the_command_on_show(page) == moment(page)[0]
+    for across in (0.2, 0.6, 0.85, 0.93, 0.99, share_of_run(phases, 200 * MIB)):
+        click_on(page, "cpu", across)
+        assert bytes_by_the_command_on_show(page) == moment(page)[0]
+
+
+def test_back_undoes_a_step_and_the_address_restores_the_view(phases, open_report):
+    def view():
+        inputs = [page.locator(it).input_value() for it in ("#search", "#group")]
+        return page.locator("#window").text_content(), moment(page), inputs, table(page)
+
+    page, warm = open_report(phases.log), share_of_run(phases, 2 * MIB)
+    views = [view()]
+    for step in (
+        lambda: drag(page, "cpu", warm - 0.1, warm + 0.1),
+        lambda: click_on(page, "cpu", 0.9),
+        lambda: page.locator("#search").press_sequentially("cache"),
+        lambda: page.select_option("#group", "function"),
+    ):
+        step()
+        assert view() not in views
+        views.append(view())
+    page.reload()
+    page.wait_for_selector("html[data-drawn-ms]")
+    while views:
+        assert view() == views.pop()
+        if views:
+            page.evaluate("new Promise(done => { onpopstate = () => done(); history.back(); })")
+
+
+def test_zooming_out_keeps_the_moment_and_end_stays_in_sight(phases, open_report):
+    page = open_report(phases.log)
+    drag(page, "cpu", 0.1, 0.3)
+    click_on(page, "cpu", 0.5)
+    chosen = moment(page)
+    double_click_on(page, "cpu", 0.9)
+    expect(page.locator("#window")).to_be_empty()
+    assert moment(page) == chosen
+
+    drag(page, "cpu", 0.1, 0.3)
+    page.click("#at-end")
+    expect(page.locator("#window")).to_contain_text(" to ")
+    assert not page.locator(".marker").evaluate("marker => marker.hidden")
+
+
+def test_the_end_of_a_job_started_by_a_shell_is_that_of_top(program, record, open_report):
+    log = record("sh", "-c", f"{program(PHASES.name)}; sleep 0.1; :").log
+    page = open_report(log)
+    page.click("#at-end")
+    assert sorted(table(page)) == rows_of_top(log, "--at", "end")
+    assert bytes_by_the_command_on_show(page) == moment(page)[0] > 40 * MIB
+
+
+def test_a_frame_narrows_the_table_and_shows_its_source(phases, open_report):
+    page = open_report(phases.log)
+    page.fill("#search", "load_weights();")
+    expect(page.locator(".frame.match")).to_have_text([re.compile("^main")])
+    page.fill("#search", "")
+    page.locator(".frame").filter(has_text="load_weights").click()
+    assert table(page) == [(line_of(PHASES, "/* weights */"), 40 * MIB, 1)]
+    expect(page.locator("#frame")).to_contain_text(re.compile(r"40.00 MiB.*malloc\(40 \* MIB\)"))
+
+
+def test_the_keyboard_reaches_everything_and_controls_have_names(phases, open_report):
+    def tab_to(selector):
+        for _ in range(40):
+            page.keyboard.press("Tab")
+            if page.locator(f"{selector}:focus").count():
+                return
+        pytest.fail(f"Tab does not reach {selector}")
+
+    page = open_report(phases.log)
+    for role in ("button", "combobox", "searchbox", "checkbox", "application"):
+        named = page.get_by_role(role, name=re.compile(r"\w"))
+        assert named.count() == page.get_by_role(role).count()
+    tab_to(".layers button")
+    page.keyboard.press("Enter")
+    expect(page.locator("#moment-title")).to_be_focused()
+    expect(page.locator("#moment-title")).to_be_in_viewport()
+
+    page = open_report(phases.log)
+    peak = moment(page)
+    tab_to(".u-over")
+    page.keyboard.press("+")
+    expect(page.locator("#window")).to_contain_text(" to ")
+    page.keyboard.press("ArrowLeft")
+    assert moment(page)[1] < peak[1]
+    tab_to(".frame")
+    for key in ("ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("#frame strong")).to_be_visible()
 
 
 def test_a_stretch_of_the_run_has_its_own_peak(phases, open_report):
@@ -228,19 +320,28 @@ def test_light_dark_and_narrow(phases, open_report):
         colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
         return max(map(int, re.findall(r"\d+", colour)))
 
-    assert brightness(open_report(phases.log, color_scheme="light")) > 200
-    page = open_report(phases.log, color_scheme="dark", width=400)
+    assert brightness(open_report(phases.log, theme="light")) > 200
+    page = open_report(phases.log, theme="dark", width=400)
     assert brightness(page) < 50
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
     page.click("#theme")
     assert brightness(page) > 200
 
 
-def test_pytorch_running_out_of_memory(simgpu, open_report, tmp_path):
-    log, script = tmp_path / "log", PROGRAMS / "report_train.py"
-    env = simgpu.env | {"SIMGPU_MEM_MB": 1536, "SIMGPU_STATE": tmp_path / "state"}
+@pytest.fixture(scope="module")
+def training(simgpu, tmp_path_factory):
+    folder, script = tmp_path_factory.mktemp("training"), PROGRAMS / "report_train.py"
+    log, env = (
+        folder / "log",
+        simgpu.env | {"SIMGPU_MEM_MB": 1536, "SIMGPU_STATE": folder / "state"},
+    )
     ran = memhook("run", "-q", "-o", log, "--no-host", sys.executable, script, env=env, status=1)
     assert "OutOfMemoryError" in ran.stderr
+    return log
+
+
+def test_pytorch_running_out_of_memory(training, open_report):
+    log = training
     page = open_report(log)
     verdict = page.locator(".verdict h2").first
     expect(verdict).to_be_in_viewport()
@@ -266,6 +367,60 @@ def test_pytorch_running_out_of_memory(simgpu, open_report, tmp_path):
     expect(page.locator(".frame.native")).to_have_count(1)
     page.check("#native")
     assert page.locator(".frame.native").count() > 10
+
+
+def test_tensors_by_role_and_module_and_the_steps(training, open_report):
+    page = open_report(training, width=800)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 800
+    for button in ("#at-failure", "#at-peak", "#earlier"):
+        page.click(button)
+        at = shlex.split(page.locator("#command").text_content())[3:]
+        for key in ("role", "phase", "shape"):
+            page.select_option("#group", key)
+            assert sorted(table(page)) == rows_of_top(training, *at, key=key)
+        page.select_option("#group", "line")
+    page.select_option("#group", "module")
+    outermost = rows_of_top(training, *at, "--depth", 1, key="module")
+    assert set(outermost) < set(table(page))
+    page.locator(".opener[aria-expanded=false]").first.click()
+    assert {"up", "down"} <= {row[0] for row in table(page)}
+
+    steps = memhook_json("steps", training)["rows"]
+    worst = max(steps, key=lambda step: step["peak_bytes"])
+    expect(page.locator("#steps-title")).to_contain_text(f"the worst was step {worst['step']}")
+    expect(page.locator("#worst-step tr").first).to_contain_text("history.append")
+    page.get_by_role("button", name="Show the peak of step 2", exact=True).click()
+    assert moment(page)[0] == next(step["peak_bytes"] for step in steps if step["step"] == 2)
+
+    page.locator("[data-finding]").first.click()
+    line = line_of(PROGRAMS / "report_train.py", "loss.backward()")
+    assert {row[0].removeprefix("in a thread started at ") for row in table(page)} == {line}
+
+
+def test_a_bounded_run_says_where_its_whole_events_begin(open_report):
+    log = TESTS / "golden" / "v2" / "bounded"
+    page = open_report(log)
+    expect(page.locator("body")).to_contain_text("every event is kept from 9.933s on")
+    for across in (0.3, 0.6, 0.98):
+        click_on(page, "cuda:0", across)
+        assert bytes_by_the_command_on_show(page) == moment(page)[0]
+
+
+def test_an_outlier_is_named_and_a_ranks_pid_leads_to_that_rank(
+    cuda_program, simgpu, record, open_report
+):
+    launch = """for rank in 0 1 2; do
+        echo gpu $((rank == 1 ? 900 : 100))000000 | RANK=$rank sh -c 'exec "$0"' "$0" &
+    done; wait"""
+    recorded = record("sh", "-c", launch, cuda_program("watch_steps.c"), env=simgpu.env)
+    page = open_report(recorded.log)
+    heading = page.locator(".ranks.outlier h2").text_content()
+    assert heading in " ".join(memhook("summary", recorded.log).stdout.split())
+    pids = page.locator(".processes button").all_text_contents()
+    assert len(pids) == len(set(pids))
+    pid = next(it["pid"] for it in recorded.summary()["processes"] if it["rank"] == 1)
+    page.locator(".processes").get_by_role("button", name=str(pid)).click()
+    assert bytes_by_the_command_on_show(page) == moment(page)[0] == 900_000_000
 
 
 def test_each_rank_and_process_can_be_chosen(cuda_program, simgpu, open_report, tmp_path):
@@ -323,7 +478,7 @@ def test_hostile_names_stay_text(record, open_report):
     expect(page.locator("#tip div").first).to_have_text(HOSTILE_AS_SHOWN + "\\xff")
     page.fill("#search", "<img src=x")
     assert [row[0] for row in table(page)] == [line]
-    page.mouse.click(*place(page, "cpu", 0.95))
+    click_on(page, "cpu", 0.95)
     expect(page.locator("img")).to_have_count(0)
     expect(page.locator("script")).to_have_count(2)
 
@@ -340,11 +495,11 @@ def test_more_stacks_than_fit_leave_the_page_small_and_the_lines_exact(
 ):
     recorded = record(program("report_stacks.c"))
     page = open_report(recorded.log)
-    assert (tmp_path / "report.html").stat().st_size < 10_000_000
+    assert (tmp_path / "report.html").stat().st_size < 5_000_000
     assert sorted(table(page)) == rows_of_top(recorded.log)
     expect(page.locator(".frame").filter(has_text="small stacks").first).to_be_visible()
     for across in (0.3, 0.6):
-        page.mouse.click(*place(page, "cpu", across))
+        click_on(page, "cpu", across)
         assert 0 < sum(row[1] for row in table(page)) == moment(page)[0] < GIB
 
 

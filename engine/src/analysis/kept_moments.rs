@@ -65,6 +65,10 @@ impl KeptMoments {
         })
     }
 
+    pub fn left_in(&self, account: usize) -> impl Iterator<Item = Held> {
+        self.left.values().flatten().filter(move |it| it.0 == account).map(|it| it.1)
+    }
+
     pub fn left_by(&self, process: usize) -> &[(usize, Held)] {
         self.left.get(&process).map_or(&[], Vec::as_slice)
     }

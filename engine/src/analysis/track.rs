@@ -47,6 +47,8 @@ pub struct Point {
     pub total_bytes: u64,
     /// It was asked for, and keeps its details whatever the budget.
     pub is_pinned: bool,
+    /// Further changes have the same time, so the time alone does not name it.
+    pub is_passing: bool,
     pub details: Option<Vec<Delta>>,
 }
 
@@ -89,6 +91,7 @@ pub struct Track {
     total_bytes: u64,
     /// The time and total of the fullest moment that is not stored yet.
     high: (u64, u64),
+    is_high_passing: bool,
     until_high: Sums,
     since_high: Sums,
     /// Of the points in each stretch of so many buckets, only the fullest keeps its details.
@@ -106,6 +109,7 @@ impl Track {
             bucket_end_ns: axis.start_ns(1),
             total_bytes: 0,
             high: (axis.from_ns, 0),
+            is_high_passing: false,
             until_high: Sums::default(),
             since_high: Sums::default(),
             cell_buckets: 1,
@@ -123,6 +127,8 @@ impl Track {
         self.total_bytes = self.total_bytes.wrapping_add_signed(delta.bytes);
         if self.total_bytes > self.high.1 {
             self.take_as_high(time_ns);
+        } else if time_ns == self.high.0 {
+            self.is_high_passing = true;
         }
     }
 
@@ -140,7 +146,14 @@ impl Track {
             details
         });
         let bucket = self.axis.bucket(time_ns);
-        self.points.push(Point { bucket, time_ns, total_bytes, is_pinned, details });
+        self.points.push(Point {
+            bucket,
+            time_ns,
+            total_bytes,
+            is_pinned,
+            is_passing: false,
+            details,
+        });
         self.points.len() - 1
     }
 
@@ -153,6 +166,7 @@ impl Track {
     pub fn take_as_high(&mut self, time_ns: u64) {
         self.since_high.drain().for_each(|delta| self.until_high.add(delta));
         self.high = (time_ns.max(self.axis.from_ns), self.total_bytes);
+        self.is_high_passing = false;
     }
 
     /// Stores the present state, and gives its position in `points`.
@@ -186,16 +200,23 @@ impl Track {
         let ((time_ns, total_bytes), bucket) = (self.high, self.bucket);
         let details: Vec<_> = self.until_high.drain().collect();
         self.delta_count += details.len();
-        self.points.push(Point { bucket, time_ns, total_bytes, is_pinned, details: Some(details) });
+        self.points.push(Point {
+            bucket,
+            time_ns,
+            total_bytes,
+            is_pinned,
+            is_passing: self.is_high_passing,
+            details: Some(details),
+        });
         if self.delta_count > self.max_deltas {
             self.thin_to(self.max_deltas / 2);
             self.max_deltas = self.max_deltas.max(2 * self.delta_count);
         }
     }
 
-    /// The first of the fullest.
+    /// The first of the fullest, once it is closed.
     pub fn peak(&self) -> usize {
-        let points = self.points.iter().enumerate().rev();
+        let points = self.points.iter().enumerate().rev().skip(1);
         points.max_by_key(|(_, point)| point.total_bytes).map_or(0, |(position, _)| position)
     }
 
@@ -210,14 +231,27 @@ impl Track {
         (0..).zip(groups).map(|(group, (_, most))| (group, most)).filter(|it| it.1 >= 0).collect()
     }
 
-    /// Stores the last state. No change may follow.
-    pub fn close(&mut self) {
+    /// Stores the last state, and then a point that no time has: what every process left at its own
+    /// end. `left_earlier` is that of the processes that ended before the run. No change may follow.
+    pub fn close(&mut self, left_earlier: impl Iterator<Item = Delta>) {
         self.pin(self.axis.to_ns);
+        for delta in left_earlier {
+            self.until_high.add(delta);
+            self.high.1 = self.high.1.wrapping_add_signed(delta.bytes);
+        }
+        self.store_high(true);
         (self.until_high, self.since_high) = Default::default();
     }
 
     /// Groups that get the same number are summed.
     pub fn renumber(&mut self, new_group: impl Fn(u32) -> u32) {
+        for waiting in [&mut self.until_high, &mut self.since_high] {
+            let deltas = std::mem::take(waiting)
+                .touched
+                .into_iter()
+                .filter(|it| [it.bytes, it.blocks] != [0; 2]);
+            deltas.for_each(|delta| waiting.add(Delta { group: new_group(delta.group), ..delta }));
+        }
         let mut sums = Sums::default();
         self.delta_count = 0;
         for details in self.points.iter_mut().filter_map(|point| point.details.as_mut()) {
@@ -294,6 +328,7 @@ mod tests {
                 pins.extend((dice == 0).then(|| (track.pin(time_ns), live)));
             }
             pins.push((track.pin(time_ns), live));
+            track.close(std::iter::empty());
 
             let total = |state: &(u64, [i64; GROUPS])| state.1.iter().sum::<i64>() as u64;
             let between = |from_ns: u64, to_ns: u64| {

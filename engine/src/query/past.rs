@@ -5,8 +5,9 @@ use super::selection::{Pass, Selection};
 use super::summary::Measures;
 use crate::analysis::{
     Growth, GrowthScope, History, Holdings, HostLevels, KeptMoments, Level, Moment, Outline,
-    Recalled, RowsFor, Sampled, StepArchive, Steps, Totals,
+    Recalled, RowsFor, Sampled, StepArchive, StepRow, Steps, Totals,
 };
+use crate::log::LocalAccount;
 use crate::names::Key;
 use crate::replay::{Account, Detail, Replay, Request};
 use crate::run::{Checkpoint, Section};
@@ -52,9 +53,24 @@ impl<'a> Selection<'a> {
         self.past().map_or_else(|| Growth::new(scope), |it| it.section(Section::Growth))
     }
 
-    pub(super) fn steps_with_rows(&self) -> Steps {
+    pub(super) fn steps_with_rows(&self, rows_for: RowsFor) -> Steps {
         let kept = self.past().map(|it| it.section::<StepArchive>(Section::StepRows).recent);
-        kept.unwrap_or_else(|| self.numbered_steps(RowsFor::All))
+        kept.unwrap_or_else(|| self.numbered_steps(rows_for))
+    }
+
+    /// With a bounded run's older ones.
+    pub(super) fn step_rows(
+        &self,
+        steps: &Steps,
+        process: usize,
+        account: usize,
+    ) -> Result<Option<(LocalAccount, Vec<StepRow>)>> {
+        let Some((local, recent)) = steps.rows(process, account) else { return Ok(None) };
+        let archive = self.past().map(|it| it.section::<StepArchive>(Section::StepRows));
+        let old = archive.map(|it| it.old_rows(process, steps.has_optimizer(process), account));
+        let mut rows = [&old.transpose()?.unwrap_or_default(), recent].concat();
+        rows.retain(|row| row.end_ns >= self.request.from_ns);
+        Ok(Some((local, rows)))
     }
 
     /// New ones, which go on counting where the checkpoint's have stopped.
@@ -128,6 +144,7 @@ impl<'a> Selection<'a> {
                 failure: failure_of(it.moment),
             });
             let moments = peak.into_iter().chain(others).collect();
+            history.recall_left(position, kept.left_in(id));
             history.recall(position, &outline.levels(id), moments, self.run.whole_from_ns());
         }
     }

@@ -1,7 +1,7 @@
 //! A row for each step of a job.
 
 use super::selection::Selection;
-use crate::analysis::{Moment, StepArchive, StepRow};
+use crate::analysis::{Moment, RowsFor, StepArchive, StepRow};
 use crate::log::LocalAccount;
 use crate::replay::{Account, Detail};
 use crate::run::Section;
@@ -28,7 +28,7 @@ pub struct JobSteps {
 
 pub fn steps(selection: &Selection) -> Result<JobSteps> {
     let detail = Detail { skips_heap: selection.accounts.layer.is_none(), ..Detail::default() };
-    let pass = selection.pass(detail, || selection.steps_with_rows())?;
+    let pass = selection.pass(detail, || selection.steps_with_rows(RowsFor::All))?;
     let archive = selection.past().map(|it| it.section::<StepArchive>(Section::StepRows));
     let (id, steps) = (pass.account_of_tensors()?, &pass.observer);
     let account = pass.replayed.accounts.list[id].clone();
@@ -39,9 +39,7 @@ pub fn steps(selection: &Selection) -> Result<JobSteps> {
     }
     let mut offers = Vec::new();
     for &process in selection.processes() {
-        let Some((local, recent)) = steps.rows(process, id) else { continue };
-        let old = archive.as_ref().map(|it| it.old_rows(process, steps.has_optimizer(process), id));
-        offers.push((process, (local, [&old.transpose()?.unwrap_or_default(), recent].concat())));
+        offers.extend(selection.step_rows(steps, process, id)?.map(|rows| (process, rows)));
     }
     let with_steps_count = offers.iter().filter(|(_, (_, rows))| !rows.is_empty()).count();
     // A data loader's workers may call modules too, to transform their samples.
@@ -50,8 +48,7 @@ pub fn steps(selection: &Selection) -> Result<JobSteps> {
         std::cmp::Reverse((steps.has_optimizer(process), peak_bytes))
     });
     let fallback = (selection.processes()[0], Default::default());
-    let (process, (local, mut rows)) = offers.into_iter().next().unwrap_or(fallback);
-    rows.retain(|row| row.end_ns >= selection.request.from_ns);
+    let (process, (local, rows)) = offers.into_iter().next().unwrap_or(fallback);
     let mut warnings = pass.warnings(&selection.namer());
     warnings.extend(pass.lack_of_traits());
     Ok(JobSteps {

@@ -2,7 +2,7 @@
 
 use super::rows::tensor_labels;
 use super::selection::{Pass, Selection};
-use crate::analysis::{Figures, Sampled};
+use crate::analysis::{Figures, RowsFor, Sampled};
 use crate::names::{Key, Namer};
 use crate::replay::{Account, Change, Detail, Event, Kind, Observer, Stacks, Step};
 use anyhow::Result;
@@ -106,7 +106,7 @@ pub fn trace<'a>(selection: &Selection<'a>) -> Result<Trace<'a>> {
     let detail =
         Detail { range_events: true, traits: true, shapes: true, ..Detail::of(Stacks::Lines) };
     let (whole, selection) = (selection, &selection.recent());
-    let (pass, steps) = selection.pass(detail, || selection.steps_with_rows())?.split();
+    let (pass, steps) = selection.pass(detail, || selection.steps_with_rows(RowsFor::All))?.split();
     let steps_of = |process| {
         let shown = steps.spans(process).iter().filter(|it| it.end_ns >= selection.request.from_ns);
         (

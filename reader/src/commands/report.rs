@@ -28,7 +28,7 @@ pub fn run(Arguments { output, source }: Arguments, out: &mut dyn Write) -> Resu
     let run = source.open()?;
     let selection = source.select(&run)?;
     destination::check(&output, &run)?;
-    let (page, warnings) = report::render(&selection)?;
+    let (page, warnings) = report::render(&selection, &source.filters.for_query())?;
     reading::warn(&warnings);
     if output == Path::new("-") {
         out.write_all(page.as_bytes())?;

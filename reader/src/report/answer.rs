@@ -1,14 +1,15 @@
 //! The top of the page: the verdict, the findings, each device's peak and the top lines. It needs no script.
 
-use crate::views::summary::{peak_text, remarks, title, verdict};
+use crate::views::summary::{describe_tensors, peak_text, remarks, title, verdict};
 use crate::views::{findings, rows};
 use maud::{Markup, html};
 use memhook_common::units::{self, bytes, shortened};
 use memhook_engine::query::{
-    AccountSummary, DeviceLayers, Featured, GpuSummary, PartReport, Row, Summary,
+    AccountSummary, DeviceLayers, Featured, Finding, GpuSummary, PartReport, Row, Summary,
+    TensorSummary,
 };
 use memhook_engine::run::Run;
-use memhook_format::record::Layer;
+use memhook_format::record::{Layer, Role};
 
 const MAX_NAME_CHARACTERS: usize = 300;
 /// With more devices, each keeps its layers folded, so that all fit on one screen.
@@ -31,9 +32,14 @@ pub fn answer(run: &Run, PartReport { summary, devices, .. }: &PartReport) -> Ma
         @if let Some((headline, lines)) = verdict(run, summary) {
             div.verdict role="alert" { h2 { (headline) } (list("", &lines)) }
         }
-        @for finding in findings::folded(run, &summary.findings) {
-            div.verdict.finding role="alert" { h2 { (finding.headline) } (list("", &finding.lines)) }
+        @for (finding, words) in findings::folded_with_first(run, &summary.findings) {
+            div.verdict.finding role="alert" {
+                h2 { (words.headline) }
+                (list("", &words.lines))
+                (link_to_moment(summary, finding))
+            }
         }
+        @if let Some(ranks) = &summary.ranks { (super::ranks::panel(run, summary, ranks)) }
         div.answer {
             div.cards.many[is_folded] {
                 @for device in &drawn { (card(run, summary, device, is_folded)) }
@@ -42,10 +48,41 @@ pub fn answer(run: &Run, PartReport { summary, devices, .. }: &PartReport) -> Ma
             }
             @if let Some(featured) = &summary.featured { (top_lines(run, featured)) }
         }
+        @if let Some(tensors) = summary.tensors.as_ref().filter(|it| it.says_much()) { (roles(run, tensors)) }
         @if remarks.len() <= MAX_REMARKS {
             (list("remarks", &remarks))
         } @else {
             details { summary { (remarks.len()) " remarks" } (list("remarks", &remarks)) }
+        }
+    }
+}
+
+/// The page picks the moment at which the line holds most.
+fn link_to_moment(summary: &Summary, finding: &Finding) -> Markup {
+    let account =
+        summary.accounts.iter().find(|it| it.account == finding.account).and_then(|it| it.id);
+    let line = finding.line.as_ref().filter(|row| !row.label.lacks_stack());
+    let line = line.map(|row| rows::shown_name(&row.label.name.as_str().into()));
+    html! {
+        @if let Some(account) = account {
+            p.scripted { button.link data-account=(account) data-finding=(line.as_deref().unwrap_or_default()) {
+                @if line.is_some() { "Show its line in the timeline" } @else { "Show it in the timeline" }
+            } }
+        }
+    }
+}
+
+fn roles(run: &Run, tensors: &TensorSummary) -> Markup {
+    let class = |role: Role| format!("role-{}", role.name().replace(' ', "-"));
+    html! {
+        article.panel.roles {
+            h2 { (describe_tensors(run, tensors)) }
+            div.split {
+                @for &(role, size) in &tensors.roles { i class=(class(role)) style=(width(size, tensors.total_bytes)) {} }
+            }
+            p.keys {
+                @for &(role, size) in &tensors.roles { span { i class=(class(role)) {} (bytes(size)) " " (role.name()) } }
+            }
         }
     }
 }
@@ -162,7 +199,7 @@ fn split(gpu: &GpuSummary, capacity_bytes: Option<u64>) -> Markup {
     }
 }
 
-fn width(part: u64, whole: u64) -> String {
+pub fn width(part: u64, whole: u64) -> String {
     format!("width:{:.2}%", 100.0 * part as f64 / whole.max(1) as f64)
 }
 

@@ -1,12 +1,13 @@
 //! The data from which the page draws its charts, and what was live at their moments.
 
 use super::answer::device_name;
+use super::command;
 use crate::views::rows::shown_name;
 use memhook_common::FastMap;
 use memhook_common::units::shortened;
 use memhook_engine::query::{
-    Account, AccountHistory, Axis, DeviceLayers, Frame, Group, PartReport, Report, ShownFailure,
-    Summary, TableFrame,
+    Account, AccountHistory, Axis, DeviceLayers, Filters, Frame, Group, PartReport, Report,
+    ShownFailure, StepRow, Summary, TableFrame,
 };
 use memhook_engine::run::Run;
 use memhook_format::text::printable;
@@ -14,6 +15,8 @@ use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
 const MAX_TEXT_CHARACTERS: usize = 300;
+/// Of more, evenly spread ones stay, and the highest.
+const MAX_STEPS: usize = 4000;
 
 /// The page knows these by their numbers.
 #[derive(Clone, Copy)]
@@ -48,8 +51,8 @@ impl Texts {
 #[derive(serde::Serialize)]
 pub struct Data<'a> {
     texts: Vec<String>,
-    /// The function, the place and the kind.
-    frames: Vec<[u32; 3]>,
+    /// The function, the place, the kind and the source text.
+    frames: Vec<[u32; 4]>,
     stacks: &'a [[u32; 2]],
     groups: Vec<GroupData>,
     scopes: Vec<Scope>,
@@ -63,6 +66,9 @@ struct GroupData {
     function: u32,
     operator: u32,
     library: u32,
+    /// Role, module, phase and shape.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    of_tensor: Option<[u32; 4]>,
 }
 
 #[derive(serde::Serialize)]
@@ -85,30 +91,42 @@ struct LayerData {
     bucket_steps: Vec<u64>,
     offsets_ns: Vec<u64>,
     totals: Vec<u64>,
+    /// The moments that share their time with later changes, as 1.
+    passing: Vec<u8>,
     /// For each change, its group, bytes and blocks.
     details: Vec<Option<Vec<i64>>>,
     #[serde(flatten)]
     rest: Value,
 }
 
-pub fn of<'a>(run: &Run, Report { parts, stacks: table, .. }: &'a Report) -> Data<'a> {
+pub fn of<'a>(
+    run: &Run,
+    filters: &Filters,
+    Report { parts, stacks: table, .. }: &'a Report,
+) -> Data<'a> {
     let mut texts = Texts::default();
     let ids = |(label, source): &(_, Option<String>)| {
         [&shown_name(label), source.as_deref().unwrap_or_default()].map(|text| texts.id(text))
     };
     let names_and_sources: Vec<_> = table.labels.iter().map(ids).collect();
     let name = |label: u32| names_and_sources[label as usize][0];
-    let frames = table.frames.iter().map(|frame| match frame {
-        TableFrame::Call(frame) => frame_data(frame, &mut texts),
-        TableFrame::Note(label) => [name(*label), texts.id(""), FrameKind::Note as u32],
+    let frames = table.frames.iter().map(|(frame, source)| {
+        let [function, place, kind] = match frame {
+            TableFrame::Call(frame) => frame_data(frame, &mut texts),
+            TableFrame::Note(label) => [name(*label), texts.id(""), FrameKind::Note as u32],
+        };
+        [function, place, kind, texts.id(source.as_deref().unwrap_or_default())]
     });
     let frames = frames.collect();
-    let groups = table.groups.iter().map(|&Group { stack, line, function, operator, library }| {
-        let [line, source] = names_and_sources[line as usize];
-        let [function, operator, library] = [function, operator, library].map(name);
-        GroupData { stack, line, source, function, operator, library }
-    });
-    let scopes = parts.iter().map(|part| scope(run, part, &mut texts)).collect();
+    let groups = table.groups.iter().map(
+        |&Group { stack, line, function, operator, library, of_tensor }| {
+            let [line, source] = names_and_sources[line as usize];
+            let [function, operator, library] = [function, operator, library].map(name);
+            let of_tensor = (of_tensor[0] != 0).then(|| of_tensor.map(name));
+            GroupData { stack, line, source, function, operator, library, of_tensor }
+        },
+    );
+    let scopes = parts.iter().map(|part| scope(run, filters, part, &mut texts)).collect();
     Data { texts: texts.list, frames, stacks: &table.nodes, groups: groups.collect(), scopes }
 }
 
@@ -124,7 +142,7 @@ fn frame_data(frame: &Frame, texts: &mut Texts) -> [u32; 3] {
     [texts.id(&frame.function), texts.id(&shown_name(&place.as_str().into())), kind as u32]
 }
 
-fn scope(run: &Run, part: &PartReport, texts: &mut Texts) -> Scope {
+fn scope(run: &Run, filters: &Filters, part: &PartReport, texts: &mut Texts) -> Scope {
     let PartReport { summary, failures, axis, ranges, .. } = part;
     let drawn = part.devices.iter().filter(|device| device.is_drawn);
     let devices = drawn.map(|device| device_data(run, part, device, texts)).collect();
@@ -143,7 +161,21 @@ fn scope(run: &Run, part: &PartReport, texts: &mut Texts) -> Scope {
     let ranges = ranges
         .iter()
         .map(|it| json!([it.start_ns, it.duration_ns, texts.id(&it.name), it.process]));
+    let ranges: Vec<_> = ranges.collect();
+    let phases = Vec::from_iter(
+        part.phases.iter().map(|it| json!([it.start_ns, it.duration_ns, texts.id(&it.name)])),
+    );
+    let of_tensors = summary.tensors.as_ref().filter(|it| it.says_much());
+    let tensor_account = of_tensors
+        .and_then(|tensors| summary.accounts.iter().find(|it| it.account == tensors.account)?.id);
     let rest = json!({
+        "command": command::of(run, filters, part.part),
+        "whole_from_ns": run.whole_from_ns(),
+        "is_simulated": run.is_simulated(),
+        "tensor_account": tensor_account,
+        "steps": steps_json(part),
+        "step_count": part.steps.len(),
+        "phases": phases,
         "from_ns": axis.from_ns,
         "to_ns": axis.to_ns,
         "bucket_ns": axis.bucket_ns,
@@ -151,11 +183,23 @@ fn scope(run: &Run, part: &PartReport, texts: &mut Texts) -> Scope {
         "featured_account": summary.featured.as_ref().map(|featured| featured.id),
         "failures": failures.iter().map(failure_json).collect::<Vec<_>>(),
         "decisive_failure": failures.iter().position(|failure| failure.is_decisive),
-        "ranges": ranges.collect::<Vec<_>>(),
+        "ranges": ranges,
         "range_owner": range_owner,
         "range_count": part.range_count,
     });
     Scope { devices, rest }
+}
+
+fn steps_json(PartReport { steps, .. }: &PartReport) -> Vec<Value> {
+    let highest = steps.iter().rev().max_by_key(|it| it.peak_bytes).map(|it| it.number);
+    let stride = steps.len().div_ceil(MAX_STEPS);
+    let shown =
+        steps.iter().enumerate().filter(|(at, it)| at % stride == 0 || Some(it.number) == highest);
+    let row = |(_, it): (usize, &StepRow)| {
+        let times_ns = it.has_times.then_some([it.start_ns, it.end_ns, it.peak_time_ns]);
+        json!([it.number, it.peak_bytes, it.peak_phase.name(), it.end_bytes, times_ns])
+    };
+    shown.map(row).collect()
 }
 
 fn device_data(
@@ -171,6 +215,8 @@ fn device_data(
             "account": layer.id,
             "name": texts.id(&layer.account.layer_name),
             "is_headline": layer.id == main.id,
+            "is_approximate": layer.is_approximate,
+            "flags": command::account_flags(run, &part.summary, &layer.account),
             "peak": history.peak,
             "at_failures": history.at_failures,
         });
@@ -212,6 +258,7 @@ fn layer_data(
             .map(|it| it.time_ns.saturating_sub(axis.start_ns(it.bucket)))
             .collect(),
         totals: points.iter().map(|point| point.total_bytes).collect(),
+        passing: points.iter().map(|point| point.is_passing.into()).collect(),
         details: details.collect(),
         rest,
     }

@@ -7,12 +7,12 @@ use base64::Engine;
 use flate2::{Compression, write::GzEncoder};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use memhook_common::units::{self, shortened};
-use memhook_engine::query::{self, Part, PartReport, Report, Selection};
+use memhook_engine::query::{self, Filters, Part, PartReport, Report, Selection};
 use memhook_engine::run::Run;
 use memhook_format::text::printable;
 use std::io::Write;
 
-const MAX_PAGE_BYTES: usize = 9_000_000;
+const MAX_PAGE_BYTES: usize = 5_000_000;
 /// Names that hardly compress can break the estimate, and the page is then made with less detail.
 const SHRINKINGS: [usize; 4] = [1, 3, 9, 27];
 const MAX_WARNINGS: usize = 8;
@@ -20,26 +20,30 @@ const POLICY: &str =
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:";
 
 const STYLES: [&str; 2] = [include_str!("vendor/uPlot.min.css"), include_str!("page/style.css")];
-const SCRIPTS: [&str; 10] = [
+const SCRIPTS: [&str; 14] = [
     "/*!",
     include_str!("vendor/uPlot.LICENSE"),
     "*/",
     include_str!("vendor/uPlot.iife.min.js"),
     include_str!("page/common.js"),
     include_str!("page/model.js"),
+    include_str!("page/drawing.js"),
     include_str!("page/timeline.js"),
+    include_str!("page/steps.js"),
+    include_str!("page/address.js"),
+    include_str!("page/command.js"),
     include_str!("page/flame.js"),
     include_str!("page/table.js"),
     include_str!("page/main.js"),
 ];
 
 /// The page, and its warnings.
-pub fn render(selection: &Selection) -> Result<(String, Vec<String>)> {
+pub fn render(selection: &Selection, filters: &Filters) -> Result<(String, Vec<String>)> {
     let mut rendered = Default::default();
     for shrinking in SHRINKINGS {
         let report = query::report(selection, shrinking)?;
         let mut packed = GzEncoder::new(Vec::new(), Compression::default());
-        packed.write_all(&serde_json::to_vec(&data::of(selection.run, &report))?)?;
+        packed.write_all(&serde_json::to_vec(&data::of(selection.run, filters, &report))?)?;
         let data = base64::engine::general_purpose::STANDARD.encode(packed.finish()?);
         rendered = (page(selection.run, &report, &data).into_string(), report.warnings);
         if rendered.0.len() <= MAX_PAGE_BYTES {
@@ -111,7 +115,8 @@ fn navigation(run: &Run, report: &Report) -> Markup {
             strong { "memhook" }
             select #scope aria-label="Process or rank" autocomplete="off" hidden {
                 @for (scope, part) in report.parts.iter().enumerate() {
-                    option value=(scope) { (name(part)) }
+                    @let rank = if let Part::Rank(rank) = part.part { Some(rank) } else { None };
+                    option value=(scope) data-rank=[rank] { (name(part)) }
                 }
             }
             button #theme hidden { "Light or dark" }

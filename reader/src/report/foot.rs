@@ -4,8 +4,8 @@ use super::answer::line;
 use crate::views::summary::{describe_end, describe_peak};
 use crate::views::{leaks::TOO_SHORT, rows};
 use maud::{Markup, html};
-use memhook_common::limited;
 use memhook_common::units::{self, bytes, shortened};
+use memhook_common::{FastSet, limited};
 use memhook_engine::query::{Leaks, PartReport, Report, Summary};
 use memhook_engine::run::Run;
 
@@ -78,7 +78,7 @@ fn failures(run: &Run, PartReport { failures, failure_count, .. }: &PartReport) 
         @for (position, shown) in failures.iter().enumerate() {
             @let failure = &shown.about.failure;
             tr {
-                td { button.link data-failure=(position) { (units::time(failure.time_ns)) } }
+                td { button.link data-failure=(position) aria-label={ "Show the failure at " (units::time(failure.time_ns)) } { (units::time(failure.time_ns)) } }
                 td { (bytes(failure.bytes)) }
                 td { (run.processes[shown.process].info.pid) }
                 td.text { (shown.about.account.label(run)) }
@@ -99,15 +99,19 @@ fn failures(run: &Run, PartReport { failures, failure_count, .. }: &PartReport) 
 /// The most important first. Each links to its own part, if the page has that.
 pub fn processes(run: &Run, report: &Report) -> Markup {
     let mut all: Vec<_> = report.parts[0].summary.processes.iter().collect();
+    // An image that `exec` replaced is part of the process that went on.
+    let ids: FastSet<_> = all.iter().map(|process| process.id).collect();
+    all.retain(|process| run.processes[process.id].successor.is_none_or(|it| !ids.contains(&it)));
     if all.len() < 2 {
         return Markup::default();
     }
     all.sort_by_key(|process| std::cmp::Reverse(process.importance()));
     let part_of = |id: usize| {
-        report
-            .parts
-            .iter()
-            .position(|it| matches!(&it.summary.processes[..], [only] if only.id == id))
+        let is_its_own = |part: &PartReport| {
+            let mut images = part.summary.processes.iter();
+            images.all(|image| std::ptr::eq(run.last_image(image.id), &run.processes[id]))
+        };
+        report.parts.iter().position(is_its_own)
     };
     let rows = html! {
         @for summary in limited(&all, MAX_PROCESSES) {
@@ -115,7 +119,7 @@ pub fn processes(run: &Run, report: &Report) -> Markup {
             tr {
                 td {
                     @if let Some(part) = part_of(summary.id) {
-                        button.link data-choose=(part) { (process.info.pid) }
+                        button.link data-choose=(part) aria-label={ "Show process " (process.info.pid) } { (process.info.pid) }
                     } @else {
                         (process.info.pid)
                     }

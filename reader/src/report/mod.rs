@@ -2,8 +2,10 @@
 //! that is packed into the same file. The templates escape whatever is put into them.
 
 mod answer;
+mod command;
 mod data;
 mod document;
 mod foot;
+mod ranks;
 
 pub use document::render;

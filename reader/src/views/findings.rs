@@ -45,6 +45,10 @@ pub fn to_json(run: &Run, finding: &Finding) -> Value {
 
 /// The same finding in several processes is told once.
 pub fn folded(run: &Run, findings: &[Finding]) -> Vec<Words> {
+    folded_with_first(run, findings).into_iter().map(|it| it.1).collect()
+}
+
+pub fn folded_with_first<'a>(run: &Run, findings: &'a [Finding]) -> Vec<(&'a Finding, Words)> {
     let mut groups = Vec::<Vec<&Finding>>::new();
     for finding in findings {
         let is_alike = |group: &&mut Vec<&Finding>| {
@@ -57,7 +61,7 @@ pub fn folded(run: &Run, findings: &[Finding]) -> Vec<Words> {
             None => groups.push(vec![finding]),
         }
     }
-    groups.iter().map(|group| words(run, group)).collect()
+    groups.iter().map(|group| (group[0], words(run, group))).collect()
 }
 
 /// "about 3 minutes"

@@ -1,7 +1,7 @@
 //! What a report holds.
 
 use super::stack_table::StackTable;
-use crate::analysis::{Axis, Point};
+use crate::analysis::{Axis, Point, StepRow};
 use crate::query::rows::Row;
 use crate::query::summary::{FailureSummary, Summary};
 use std::collections::BTreeMap;
@@ -19,6 +19,7 @@ pub struct Report {
 pub enum Part {
     Whole,
     Rank(u32),
+    /// With the images that it had before.
     Process(usize),
 }
 
@@ -37,6 +38,10 @@ pub struct PartReport {
     /// The longest, in order of start.
     pub ranges: Vec<RangeRun>,
     pub range_count: usize,
+    /// Of the process and the account that `Summary::tensors` is about.
+    pub steps: Vec<StepRow>,
+    /// The longest of that process, in order of start.
+    pub phases: Vec<RangeRun>,
 }
 
 /// The accounts of one device, as positions in `Summary::accounts`.
@@ -58,6 +63,7 @@ pub struct ShownFailure {
 
 /// The groups of its points' details are positions in `StackTable::groups`.
 pub struct AccountHistory {
+    /// The last is no point of the timeline, but what each process left at its own end.
     pub points: Vec<Point>,
     /// Positions in `points`: the first of the fullest, and one for each shown failure.
     pub peak: usize,

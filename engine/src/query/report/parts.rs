@@ -51,16 +51,16 @@ fn ranks_and_processes(run: &Run, processes: &[usize]) -> Vec<(Part, Vec<usize>)
         }
     }
     ranks.retain(|_, members| members.len() < processes.len());
-    let is_whole_rank = |process: usize| {
-        run.processes[process].rank().and_then(|it| ranks.get(&it)).is_some_and(|it| it.len() == 1)
-    };
-    let singles =
-        processes.iter().filter(|&&it| !is_whole_rank(it)).map(|&it| (Part::Process(it), vec![it]));
-    ranks
-        .iter()
-        .map(|(&rank, members)| (Part::Rank(rank), members.clone()))
-        .chain(singles)
-        .collect()
+    let mut images = BTreeMap::<usize, Vec<usize>>::new();
+    for &process in processes {
+        let later = std::iter::successors(Some(process), |&image| run.processes[image].successor);
+        images.entry(later.last().unwrap_or(process)).or_default().push(process);
+    }
+    images.retain(|_, members| {
+        members.len() < processes.len() && !ranks.values().any(|it| it == members)
+    });
+    let singles = images.into_iter().map(|(last, members)| (Part::Process(last), members));
+    ranks.into_iter().map(|(rank, members)| (Part::Rank(rank), members)).chain(singles).collect()
 }
 
 pub fn devices(summary: &Summary) -> Vec<DeviceLayers> {

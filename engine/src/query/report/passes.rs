@@ -3,7 +3,9 @@
 use super::data::{AccountHistory, Part, PartReport, RangeRun, Report, ShownFailure};
 use super::parts;
 use super::stack_table::{Builder, rank_origins};
-use crate::analysis::{Axis, Followed, GrowthObserver, GrowthScope, History, Sampled, Scopes};
+use crate::analysis::{
+    Axis, Followed, GrowthObserver, GrowthScope, History, RowsFor, Sampled, Scopes,
+};
 use crate::names::Key;
 use crate::names::Namer;
 use crate::query::rows::{Row, RowOptions};
@@ -11,6 +13,7 @@ use crate::query::selection::{MAX_READINGS, Pass, Selection};
 use crate::query::summary::{FailureSummary, Measured, Summary, SummaryOptions, Verdict};
 use crate::replay::{Account, Detail, Stacks};
 use anyhow::Result;
+use memhook_format::record::Phase;
 use std::cmp::Reverse;
 
 const OPTIONS: SummaryOptions = SummaryOptions {
@@ -61,7 +64,8 @@ pub fn report(selection: &Selection, shrinking: usize) -> Result<Report> {
             reports.iter().map(|report| report.new_history(selection, room(report.part)));
         Scopes::new(parts.iter().map(|(_, processes)| &processes[..]).zip(histories))
     };
-    let detail = Detail { range_events: true, ..Detail::of(Stacks::Whole) };
+    let detail =
+        Detail { range_events: true, traits: true, shapes: true, ..Detail::of(Stacks::Whole) };
     let (mut pass, histories) = selection.recent().pass(detail, new_histories)?.split();
     let mut tracks = Vec::new();
     for (report, history) in reports.iter_mut().zip(histories.into_observers()) {
@@ -95,7 +99,8 @@ fn summarise(
         .going_on(|measures| measures.totals.present_bytes());
     let detail = Detail { traits: true, heap_pins: true, ..Detail::of(Stacks::Lines).compacting() };
     let growing = GrowthObserver { run, growth: &mut growth, namer: &mut *namer };
-    let replayed = &selection.replay(detail, &mut (&mut scopes, growing));
+    let mut steps = selection.steps_with_rows(RowsFor::GpusAndTensors);
+    let replayed = &selection.replay(detail, &mut ((&mut scopes, growing), &mut steps));
     let report = |(position, measures): (usize, _)| {
         let ((part, processes), selection, sampled) =
             (&parts[position], &selections[position], &sampled[position]);
@@ -111,7 +116,16 @@ fn summarise(
         let drawn = devices.iter().filter(|device| device.is_drawn);
         let bucket_count =
             room(*part).divided(drawn.map(|device| device.layers.len()).sum()).points;
+        let stepping = summary.tensors.as_ref().and_then(|tensors| {
+            Some((
+                tensors.process,
+                replayed.accounts.list.iter().position(|it| *it == tensors.account)?,
+            ))
+        });
+        let rows = stepping.map(|(process, account)| selection.step_rows(&steps, process, account));
         Ok(PartReport {
+            steps: rows.transpose()?.flatten().unwrap_or_default().1,
+            phases: Vec::new(),
             part: *part,
             devices,
             failures: shown_failures(&summary, &measured, namer),
@@ -185,7 +199,18 @@ impl PartReport {
         pass: &Pass<()>,
         namer: &mut Namer,
     ) -> Vec<Followed> {
-        let History { followed: mut tracks, longest_ranges, range_count, .. } = history;
+        let History { followed: mut tracks, longest_ranges, range_count, longest_phases, .. } =
+            history;
+        let stepping = self.summary.tensors.as_ref().map(|tensors| tensors.process);
+        let phases =
+            longest_phases.into_iter().map(|it| it.0).filter(|it| Some(it.process) == stepping);
+        self.phases.extend(phases.map(|it| RangeRun {
+            process: it.process,
+            name: Phase::from_code(it.range.into()).map_or("", Phase::name).into(),
+            start_ns: it.start_ns,
+            duration_ns: it.duration_ns,
+        }));
+        self.phases.sort_by_key(|phase| phase.start_ns);
         let mut ranges: Vec<_> = longest_ranges.into_iter().map(|range| range.0).collect();
         ranges.sort_by_key(|range| (range.start_ns, Reverse(range.duration_ns), range.range));
         self.range_count = range_count;
@@ -197,7 +222,7 @@ impl PartReport {
         }));
         let per_track = room.divided(tracks.len());
         for followed in &mut tracks {
-            followed.track.close();
+            followed.close();
             rank_origins(followed, |process| pass.of(process), namer, per_track.stack_nodes);
         }
         tracks

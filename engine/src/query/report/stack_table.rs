@@ -2,6 +2,7 @@
 
 use crate::analysis::Followed;
 use crate::names::{Frame, Key, Label, Namer, Placed, ProcessOrigins};
+use crate::query::rows::tensor_labels;
 use crate::replay::Interner;
 use memhook_common::FastMap;
 use std::cmp::Reverse;
@@ -18,6 +19,8 @@ pub struct Group {
     pub function: u32,
     pub operator: u32,
     pub library: u32,
+    /// Under the `TENSOR_KEYS`. Other blocks have 0.
+    pub of_tensor: [u32; 4],
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -36,7 +39,8 @@ impl Default for TableFrame {
 pub struct StackTable {
     /// Each with its source text.
     pub labels: Vec<(Label, Option<String>)>,
-    pub frames: Vec<TableFrame>,
+    /// Each with its source text, if it is own code.
+    pub frames: Vec<(TableFrame, Option<String>)>,
     /// The parent and the frame. Node 0 is the root.
     pub nodes: Vec<[u32; 2]>,
     pub groups: Vec<Group>,
@@ -47,6 +51,7 @@ pub struct Builder {
     labels: Interner<Label>,
     source_texts: FastMap<u32, Option<String>>,
     frames: Interner<TableFrame>,
+    frame_texts: FastMap<u32, Option<String>>,
     /// By the namer's frame.
     frame_ids: FastMap<u32, u32>,
     nodes: Interner<[u32; 2]>,
@@ -71,7 +76,8 @@ pub fn rank_origins<'a>(
         let line = (next >= whole_count).then(|| namer.line_identity(of(process as usize), origin));
         let line = line
             .filter(|it| it.0.is_some())
-            .map(|it| (it, matches!(it.0, Some(Placed::Serving { .. })).then_some(process)));
+            .map(|it| (it, matches!(it.0, Some(Placed::Serving { .. })).then_some(process)))
+            .map(|it| (it, of(process as usize).origins.traits_of(origin).role));
         let rank = line.map_or(next, |line| *by_line.entry(line).or_insert(next));
         ranked.extend((rank == next).then_some((process, origin)));
         ranks[group as usize] = rank as u32;
@@ -97,16 +103,17 @@ impl Builder {
             let (of, has_room) =
                 (of(process as usize), self.size() - size_before < allowance && rank < allowance);
             let label = namer.label(of, origin, Key::Line);
+            let role = of.origins.traits_of(origin).role;
             new_groups[rank] = if has_room {
                 let group = self.with_stack(namer, of, origin, label);
                 self.groups.id(group)
-            } else if let Some(&group) = summed_by_line.get(&label) {
+            } else if let Some(&group) = summed_by_line.get(&(label.clone(), role)) {
                 group
             } else if summed_by_line.len() < allowance / 4 {
-                let group = self.summed(namer, of, label.clone());
-                *summed_by_line.entry(label).or_insert(group)
+                let group = self.summed(namer, of, origin, label.clone());
+                *summed_by_line.entry((label, role)).or_insert(group)
             } else {
-                self.summed(namer, of, SMALL_LINES.into())
+                self.summed(namer, of, origin, SMALL_LINES.into())
             };
         }
         followed.track.renumber(|rank| new_groups[rank as usize]);
@@ -118,7 +125,10 @@ impl Builder {
             labels: labels
                 .map(|(id, label)| (label, self.source_texts.remove(&id).flatten()))
                 .collect(),
-            frames: self.frames.into_values(),
+            frames: (0..)
+                .zip(self.frames.into_values())
+                .map(|(id, it)| (it, self.frame_texts.remove(&id).flatten()))
+                .collect(),
             nodes: self.nodes.into_values(),
             groups: self.groups.into_values(),
         }
@@ -147,24 +157,60 @@ impl Builder {
             .map(|key| self.labels.id(namer.label(of, origin, key)));
         let has_stack = of.origins.origins.get(origin).stack != 0;
         let frames = if has_stack { namer.stack(of, origin) } else { Vec::new() };
-        let named = |id: u32| &namer.named_frames()[id as usize];
         let mut stack = if is_inherited || !has_stack { self.note(0, line) } else { 0 };
         for &frame in frames.iter().rev() {
-            let add = || self.frames.id(TableFrame::Call(named(frame).clone()));
-            stack = self.nodes.id([stack, *self.frame_ids.entry(frame).or_insert_with(add)]);
+            let frame = self.frame(namer, of, frame);
+            stack = self.nodes.id([stack, frame]);
         }
+        let named = |id: u32| &namer.named_frames()[id as usize];
         let has_operator = !self.labels.get(operator).name.starts_with('(');
         if has_operator && frames.first().is_some_and(|&frame| named(frame).binary.is_some()) {
             stack = self.note(stack, operator);
         }
-        Group { stack, line, function, operator, library }
+        Group {
+            stack,
+            line,
+            function,
+            operator,
+            library,
+            of_tensor: self.of_tensor(namer, of, origin),
+        }
     }
 
-    fn summed(&mut self, namer: &mut Namer, of: ProcessOrigins, label: Label) -> u32 {
+    /// From the namer's id to ours.
+    fn frame(&mut self, namer: &mut Namer, of: ProcessOrigins, named: u32) -> u32 {
+        *self.frame_ids.entry(named).or_insert_with(|| {
+            let frame = namer.named_frames()[named as usize].clone();
+            let line =
+                frame.file.clone().zip(frame.line).filter(|_| frame.is_own).map(Label::of_line);
+            let id = self.frames.id(TableFrame::Call(frame));
+            self.frame_texts
+                .insert(id, line.and_then(|it| namer.source_text(of.run, of.process, &it)));
+            id
+        })
+    }
+
+    fn summed(&mut self, namer: &mut Namer, of: ProcessOrigins, origin: u32, label: Label) -> u32 {
         let (line, remark) = (self.line(namer, of, label), self.labels.id(SMALL_STACKS.into()));
         let parent = self.note(0, remark);
         let stack = self.note(parent, line);
-        self.groups.id(Group { stack, line, function: remark, operator: remark, library: remark })
+        let of_tensor = match self.of_tensor(namer, of, origin) {
+            [0, ..] => [0; 4],
+            [role, ..] => [role, remark, remark, remark],
+        };
+        self.groups.id(Group {
+            stack,
+            line,
+            function: remark,
+            operator: remark,
+            library: remark,
+            of_tensor,
+        })
+    }
+
+    fn of_tensor(&mut self, namer: &mut Namer, of: ProcessOrigins, origin: u32) -> [u32; 4] {
+        let labels = tensor_labels(namer, of, origin);
+        labels.map_or([0; 4], |labels| labels.map(|it| self.labels.id(it.as_str().into())))
     }
 
     fn note(&mut self, parent: u32, label: u32) -> u32 {

@@ -46,6 +46,10 @@ function formatTime(ns, stepNs = Infinity) {
   return `${hours ? `${hours}h${padded(minutes, 0)}` : minutes}m${padded(seconds % 60, digits)}s`;
 }
 
+/** To the nanosecond, as `memhook top --at` reads it. */
+const exactTime = (ns) =>
+  `${Math.floor(ns / 1e9)}.${String(ns % 1e9).padStart(9, "0")}`.replace(/\.?0+$/, "") + "s";
+
 const formatCount = (count) => count.toLocaleString("en-US");
 const counted = (count, noun) => `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
 const formatShare = (part, whole) => `${fixed((100 * part) / Math.max(whole, 1), 0)}%`;

@@ -1,22 +1,27 @@
-// Ties the choice of scope, account and moment to the timeline, the flame graph and the table.
+// Each wish of the user's changes the view, and the page is then drawn from that.
 
 class Explorer {
   constructor(data) {
-    Object.assign(this, { data, flame: new Flame(data), table: new LiveTable(data) });
-    const step = (direction) => this.show(this.track, this.track.nextDetailed(this.moment, direction));
-    byId("earlier").onclick = () => step(-1);
-    byId("later").onclick = () => step(1);
+    const flame = new Flame(data, (frames) => this.go({ frames }));
+    Object.assign(this, { data, flame, table: new LiveTable(data, (group) => flame.shownFrames(group)) });
+    byId("earlier").onclick = () => this.step(-1);
+    byId("later").onclick = () => this.step(1);
     byId("at-peak").onclick = () => this.show(this.track, this.track.peak);
     byId("at-end").onclick = () => this.show(this.track, this.track.end);
-    byId("at-failure").onclick = () => this.showFailure(this.scope.decisive_failure, this.track);
+    byId("at-failure").onclick = () => this.show(this.track, this.track.at_failures[this.scope.decisive_failure]);
     byId("account").onchange = (event) => this.changeTrack(this.scope.track(Number(event.target.value)));
-    byId("zoom-out").onclick = () => this.timeline.zoom(...this.timeline.whole);
-    byId("native").onchange = () => this.show(this.track, this.moment, this.timeNs);
-    byId("search").oninput = () => this.search();
+    byId("zoom-in").onclick = () => this.timeline.press(new KeyboardEvent("keydown", { key: "+" }));
+    byId("zoom-out").onclick = () => this.zoom(...this.timeline.whole);
+    byId("native").onchange = (event) => this.go({ native: Number(event.target.checked) });
+    byId("group").onchange = (event) => this.go({ group: event.target.value });
+    // All the letters of one search are one step for Back.
+    byId("search").oninput = (event) => this.go({ search: event.target.value }, this.lastChange === "search");
+    byId("copy").onclick = () => this.copyCommand();
     byId("scope").onchange = (event) => this.chooseScope(Number(event.target.value));
     byId("scope").hidden = data.scopes.length < 2;
-    document.addEventListener("click", (event) => this.followLink(event.target.dataset ?? {}));
-    this.chooseScope(0);
+    document.addEventListener("click", (event) => this.followLink(event.target));
+    addEventListener("popstate", () => this.draw(viewOf(location.hash)));
+    this.draw(viewOf(location.hash));
     // A scroll bar that comes or goes changes the width too.
     let widthPx = document.body.clientWidth;
     const followWidth = () => {
@@ -26,33 +31,85 @@ class Explorer {
     new ResizeObserver(() => requestAnimationFrame(followWidth)).observe(document.body);
   }
 
-  followLink({ account, failure, choose }) {
-    if (choose) {
-      this.chooseScope(Number(choose));
-      return scrollTo(0, 0);
-    }
-    const track = account && this.scope.track(Number(account));
-    if (track) this.show(track, track.peak);
-    if (failure) this.showFailure(Number(failure));
-    if (track || failure) byId("moment").scrollIntoView();
+  go(changes, replacesLast = false) {
+    const view = { ...this.view, ...changes };
+    if (addressOf(view) === addressOf(this.view)) return;
+    history[replacesLast ? "replaceState" : "pushState"](null, "", addressOf(view));
+    this.draw(view);
+    this.lastChange = Object.keys(changes).join();
   }
 
-  chooseScope(position) {
-    byId("scope").value = position;
-    for (const part of document.querySelectorAll("[data-scope]")) {
-      part.hidden = Number(part.dataset.scope) !== position;
+  chooseScope(scope) {
+    this.go({ ...FIRST_VIEW, scope, group: this.view.group, native: this.view.native });
+  }
+
+  zoom(fromNs, toNs) {
+    const zoom = this.timeline.fitted(fromNs, toNs);
+    this.go({ zoom: String(zoom) === String(this.timeline.whole) ? [] : zoom });
+  }
+
+  beginClick() {
+    this.viewBeforeClick = this.view;
+  }
+
+  /** The first click of a double click has chosen a moment, which the user did not mean. */
+  zoomOutInPlaceOfClick() {
+    this.go({ ...this.viewBeforeClick, zoom: [] }, this.view !== this.viewBeforeClick);
+  }
+
+  /** A zoomed timeline moves along, so that the marker stays in sight. */
+  show(track, moment, timeNs = null, further = {}) {
+    const [[fromNs, toNs], markedNs] = [this.timeline.window, timeNs ?? track.timeNs(moment)];
+    const isInSight = markedNs >= fromNs && markedNs <= toNs;
+    const zoom = isInSight ? this.view.zoom : this.timeline.fitted(markedNs - (toNs - fromNs) / 2, markedNs + (toNs - fromNs) / 2);
+    const frames = track === this.track ? this.view.frames : [];
+    this.go({ account: track.account, moment, timeNs, zoom, frames, ...further });
+  }
+
+  step(direction) {
+    const moment = this.track.nextDetailed(this.moment, direction);
+    if (moment >= 0) this.show(this.track, moment);
+  }
+
+  /** Keeps the meaning of the moment: the peak stays a peak, and a time that time. */
+  changeTrack(track) {
+    const failure = this.track.at_failures.indexOf(this.moment);
+    if (failure >= 0) this.show(track, track.at_failures[failure]);
+    else if (this.moment === this.track.peak) this.show(track, track.peak);
+    else if (this.moment === this.track.end) this.show(track, track.end);
+    else this.show(track, track.pick(this.timeNs, this.timeNs));
+  }
+
+  jumpTo(track, moment, further) {
+    this.show(track, moment, null, further);
+    byId("moment").scrollIntoView();
+    byId("moment-title").focus({ preventScroll: true });
+  }
+
+  followLink(target) {
+    const { account, failure, choose, rank, finding } = target.matches("button") ? target.dataset : {};
+    const scope = choose ?? (rank && byId("scope").querySelector(`[data-rank="${rank}"]`)?.value);
+    if (scope) {
+      this.chooseScope(Number(scope));
+      scrollTo(0, 0);
+      return byId("scope").focus();
     }
-    const scope = (this.scope = new Scope(this.data, position));
-    this.timeline?.destroy();
-    this.timeline = null;
-    byId("explorer").hidden = scope.tracks.length === 0;
-    if (scope.tracks.length === 0) return;
-    this.timeline = new Timeline(scope, (...picked) => this.show(...picked));
-    byId("account").replaceChildren(...scope.tracks.map((track) => new Option(track.label, track.account)));
-    byId("at-failure").hidden = scope.decisive_failure === null;
-    const featured = scope.track(scope.featured_account) ?? scope.tracks[0];
-    if (scope.decisive_failure === null) this.show(featured, featured.peak);
-    else this.showFailure(scope.decisive_failure);
+    const track = failure ? this.scope.trackOfFailure(Number(failure)) : account && this.scope.track(Number(account));
+    if (!track) return;
+    if (failure) return this.jumpTo(track, track.at_failures[failure]);
+    if (finding === undefined) return this.jumpTo(track, track.peak);
+    // Of these moments, the one at which the finding's line holds most.
+    const { groups, texts } = this.data;
+    const moments = [track.at_failures[this.scope.decisive_failure], track.peak, track.end - 1, track.end];
+    const bytesAt = (moment) => track.held(moment, groups)
+      .reduce((sum, { group, bytes }) => sum + (texts[group.line].endsWith(finding) ? bytes : 0), 0);
+    const fullest = moments.filter((it) => it !== undefined).reduce((one, other) => (bytesAt(other) > bytesAt(one) ? other : one));
+    this.jumpTo(track, fullest, { search: finding, group: "line", frames: [] });
+  }
+
+  copyCommand() {
+    getSelection().selectAllChildren(byId("command"));
+    navigator.clipboard?.writeText(byId("command").textContent).catch(() => {});
   }
 
   redraw() {
@@ -61,29 +118,52 @@ class Explorer {
     this.flame.draw();
   }
 
-  showFailure(position, track = this.scope.trackOfFailure(position) ?? this.scope.tracks[0]) {
-    this.show(track, track.at_failures[position]);
+  draw(view) {
+    const position = view.scope < this.data.scopes.length ? view.scope : 0;
+    Object.assign(this, { view, lastChange: null });
+    if (position !== this.scopePosition) this.drawScope(position);
+    if (!this.timeline) return;
+    const { scope } = this;
+    const failed = scope.decisive_failure === null ? null : scope.trackOfFailure(scope.decisive_failure);
+    const track = scope.track(view.account) ?? failed ?? scope.track(scope.featured_account) ?? scope.tracks[0];
+    const moment = track.details[view.moment] ? view.moment : (track.at_failures[scope.decisive_failure] ?? track.peak);
+    // A time of the address counts only if the moment still holds then.
+    const isQuiet = view.timeNs !== null && track.momentOf[scope.bucket(view.timeNs)] === moment;
+    const shown = [track.account, moment, view.native].join();
+    if (shown !== this.shown) this.flame.set(track.held(moment, this.data.groups), view.native);
+    Object.assign(this, { track, moment, shown, timeNs: isQuiet ? view.timeNs : track.timeNs(moment) });
+    this.timeline.zoom(...(view.zoom.length === 2 ? view.zoom : this.timeline.whole));
+    this.timeline.mark(track, moment, this.timeNs);
+    this.drawControls();
+    this.flame.zoom(view.frames);
+    this.drawBlocks();
   }
 
-  /** Keeps the meaning of the moment: the peak stays a peak, and a time that time. */
-  changeTrack(track) {
-    const failure = this.track.at_failures.indexOf(this.moment);
-    if (failure >= 0) this.showFailure(failure, track);
-    else if (this.moment === this.track.peak) this.show(track, track.peak);
-    else if (this.moment === this.track.end) this.show(track, track.end);
-    else this.show(track, track.pick(this.timeNs, this.timeNs));
+  drawScope(position) {
+    byId("scope").value = position;
+    for (const part of document.querySelectorAll("[data-scope]")) {
+      part.hidden = Number(part.dataset.scope) !== position;
+    }
+    const scope = new Scope(this.data, position);
+    this.timeline?.destroy();
+    Object.assign(this, { scope, scopePosition: position, timeline: null, shown: null });
+    byId("explorer").hidden = scope.tracks.length === 0;
+    if (scope.tracks.length === 0) return;
+    this.timeline = new Timeline(scope, this);
+    byId("account").replaceChildren(...scope.tracks.map((track) => new Option(track.label, track.account)));
+    byId("at-failure").hidden = scope.decisive_failure === null;
+    showSteps(scope, (track, moment) => this.jumpTo(track, moment));
   }
 
-  show(track, moment, timeNs = track.timeNs(moment)) {
-    Object.assign(this, { track, moment, timeNs, held: track.held(moment, this.data.groups) });
-    const failure = track.at_failures.indexOf(moment);
-    const isPeak = moment === track.peak;
-    const time = formatTime(timeNs, 1e7);
+  drawControls() {
+    const { track, moment, timeNs, view } = this;
+    const [failure, isPeak, time] = [track.at_failures.indexOf(moment), moment === track.peak, exactTime(timeNs)];
     let when = `at ${time}`;
     if (failure >= 0) when = `at ${time}, when ${describeFailure(this.scope.failures[failure])}`;
-    else if (moment === track.end) when = `at the end (${time})`;
+    else if (moment === track.end) when = "at the end";
     else if (isPeak) when = `at its peak (${time})`;
-    byId("moment-title").textContent = `${formatBytes(track.totals[moment])} live in ${track.label} ${when}`;
+    const rough = track.is_approximate && moment !== track.end ? "~" : "";
+    byId("moment-title").textContent = `${rough}${formatBytes(track.totals[moment])} live in ${track.label} ${when}`;
     byId("moment-title").title = `${formatCount(track.totals[moment])} bytes at ${timeNs} ns`;
     byId("account").value = track.account;
     byId("at-peak").ariaPressed = isPeak;
@@ -91,28 +171,34 @@ class Explorer {
     byId("at-failure").ariaPressed = failure === this.scope.decisive_failure;
     byId("earlier").disabled = track.nextDetailed(moment, -1) < 0;
     byId("later").disabled = moment === track.end;
-    this.timeline.mark(track, moment, timeNs);
-    this.flame.set(this.held, byId("native").checked);
-    this.search();
+    byId("native").checked = view.native;
+    if (byId("search").value !== view.search) byId("search").value = view.search;
+    const options = [...byId("group").options];
+    options.forEach((it) => (it.hidden = it.disabled = TENSOR_KEYS.includes(it.value) && !["torch", "tensorflow"].includes(track.name)));
+    byId("group").value = options.some((it) => it.value === view.group && !it.hidden) ? view.group : "line";
+    byId("command").textContent = commandFor(track, moment, timeNs, byId("group").value);
+    byId("command-line").hidden = byId("command").textContent === "";
   }
 
-  /** Marks the frames that match, and keeps in the table the blocks whose stacks do. */
-  search() {
-    const [{ data }, wanted] = [this, byId("search").value.trim().toLowerCase()];
-    const has = (text) => wanted !== "" && text.toLowerCase().includes(wanted);
+  /** Marks the frames that match the search, and keeps in the table the blocks whose stacks do. */
+  drawBlocks() {
+    const [{ data }, wanted] = [this, this.view.search.trim().toLowerCase()];
+    // A search for line 4 of a file does not find its line 42.
+    const isOfLine = /:\d+$/.test(wanted);
+    const has = (text) => (isOfLine ? text.toLowerCase().endsWith(wanted) : text.toLowerCase().includes(wanted));
     const known = new Map();
     const isMatch = (frame) => {
-      if (!known.has(frame)) known.set(frame, has(frame.name) || has(frame.place));
+      if (!known.has(frame)) known.set(frame, [frame.name, frame.place, frame.source].some(has));
       return known.get(frame);
     };
     const isFound = ({ group }) =>
-      [group.line, group.source, group.library].some((text) => has(data.texts[text])) ||
+      [group.line, group.source, group.library, ...(group.of_tensor ?? [])].some((text) => has(data.texts[text])) ||
       framesOf(data, group).some((id) => isMatch(data.frames[id]));
-    const found = wanted ? this.held.filter(isFound) : this.held;
+    const found = this.flame.heldInFocus().filter((held) => !wanted || isFound(held));
     const [bytes, totalBytes] = [found.reduce((sum, held) => sum + held.bytes, 0), this.track.totals[this.moment]];
     byId("matched").textContent = wanted && `${formatBytes(bytes)} (${formatShare(bytes, totalBytes)}) match`;
-    this.flame.draw(isMatch);
-    this.table.set(found, totalBytes);
+    this.flame.draw(wanted ? isMatch : null, isFound);
+    this.table.set(found, totalBytes, byId("group").value);
   }
 }
 

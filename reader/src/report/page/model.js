@@ -2,6 +2,9 @@
 
 const FRAME_KINDS = ["native", "python", "own", "own", "note"];
 const PYTHON_KINDS = [1, 2];
+const TENSOR_KEYS = ["role", "module", "phase", "shape"];
+/** From the bottom of the stack up: what lasts longest comes first. */
+const ROLES = ["weights", "optimizer", "gradients", "kv cache", "activations", "other", "temporary"];
 
 async function unpack(text) {
   const binary = atob(text);
@@ -9,12 +12,16 @@ async function unpack(text) {
   for (let at = 0; at < binary.length; at++) bytes[at] = binary.charCodeAt(at);
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
   const data = await new Response(stream).json();
-  data.frames = data.frames.map(([name, place, kind]) => ({
+  data.frames = data.frames.map(([name, place, kind, source]) => ({
     name: data.texts[name],
     place: data.texts[place],
+    source: data.texts[source],
     kind: FRAME_KINDS[kind],
     isPython: PYTHON_KINDS.includes(kind),
   }));
+  for (const group of data.groups.filter((group) => group.of_tensor)) {
+    TENSOR_KEYS.forEach((key, position) => (group[key] = group.of_tensor[position]));
+  }
   return data;
 }
 
@@ -24,12 +31,13 @@ class Track {
     Object.assign(this, columns, { scope, name, label: `${deviceName} ${name}` });
     let bucket = 0;
     this.buckets = this.bucket_steps.map((step) => (bucket += step));
+    // What each process left at its own end. It is no moment of the timeline.
     this.end = this.totals.length - 1;
     // For each bucket: its fullest moment, or else the last one before it.
     this.momentOf = new Int32Array(scope.bucket_count);
     for (let bucket = 0, next = 0; bucket < scope.bucket_count; bucket++) {
       let fullest = this.buckets[next] === bucket ? next : next - 1;
-      for (; this.buckets[next] === bucket; next++) {
+      for (; next < this.end && this.buckets[next] === bucket; next++) {
         if (this.totals[next] > this.totals[fullest]) fullest = next;
       }
       this.momentOf[bucket] = fullest;
@@ -55,9 +63,32 @@ class Track {
       if (this.totals[other] > this.totals[moment]) moment = other;
     }
     if (this.details[moment]) return moment;
+    if (moment < 0) return this.nextDetailed(-1, 1);
     const [before, after] = [this.nextDetailed(moment, -1), this.nextDetailed(moment, 1)];
     const distance = (other) => Math.abs(this.timeNs(other) - this.timeNs(moment));
     return before >= 0 && distance(before) < distance(after) ? before : after;
+  }
+
+  /** For each role that it has, the bytes in each bucket, added to those of the roles before it. */
+  stackedByRole({ groups, texts }) {
+    const roleOf = groups.map((group) => ROLES.indexOf(texts[group.role]));
+    const [live, byMoment] = [ROLES.map(() => 0), []];
+    this.details.forEach((deltas, moment) => {
+      for (let at = 0; at < (deltas?.length ?? 0); at += 3) live[roleOf[deltas[at]]] += deltas[at + 1];
+      if (deltas) byMoment[moment] = [...live];
+    });
+    // A bucket without details shows the moment that a click on it would choose.
+    const first = this.scope.bucket(this.scope.whole_from_ns);
+    const shown = Array.from(this.momentOf, (moment, bucket) => {
+      const timeNs = this.scope.startNs(bucket);
+      return bucket < first ? null : (byMoment[moment] ?? byMoment[this.pick(timeNs, timeNs)]);
+    });
+    let below = shown.map((roles) => roles && 0);
+    return ROLES.flatMap((name, role) => {
+      const own = shown.map((roles) => roles && roles[role]);
+      below = below.map((bytes, bucket) => bytes === null ? null : bytes + own[bucket]);
+      return own.some((bytes) => bytes > 0) ? [{ name, own, values: below }] : [];
+    });
   }
 
   /** What each group held at a moment that has details. */
@@ -91,6 +122,16 @@ class Scope {
       name: data.texts[name],
       process,
     }));
+    this.phases = this.phases.map(([startNs, durationNs, name]) => ({
+      startNs,
+      endNs: startNs + durationNs,
+      name: data.texts[name],
+    }));
+    this.steps = this.steps.map(([number, peakBytes, phase, endBytes, timesNs]) => {
+      const [startNs, endNs, peakNs] = timesNs ?? [];
+      return { number, name: `step ${formatCount(number)}`, peakBytes, phase, endBytes, startNs, endNs, peakNs };
+    });
+    this.data = data;
   }
 
   startNs(bucket) {

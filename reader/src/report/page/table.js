@@ -3,8 +3,9 @@
 const FIRST_ROW_COUNT = 50;
 
 class LiveTable {
-  constructor(data) {
-    Object.assign(this, { data, order: "bytes", isDescending: true });
+  /** `shownFrames(group)` gives the frames that the flame graph has of a group. */
+  constructor(data, shownFrames) {
+    Object.assign(this, { data, shownFrames, opened: new Map(), order: "bytes", isDescending: true });
     this.headings = [...byId("table").querySelectorAll("[data-sort]")];
     for (const heading of this.headings) {
       heading.onclick = () => {
@@ -14,29 +15,65 @@ class LiveTable {
         this.draw();
       };
     }
-    byId("group").onchange = () => this.draw();
     byId("more").onclick = () => {
       this.rowCount *= 10;
       this.draw();
     };
   }
 
-  set(held, totalBytes) {
-    Object.assign(this, { held, totalBytes, rowCount: FIRST_ROW_COUNT });
+  set(held, totalBytes, key) {
+    Object.assign(this, { held, totalBytes, key, rowCount: FIRST_ROW_COUNT });
     this.draw();
   }
 
+  /** A stack is named as the flame graph would show it, the innermost frame first. */
+  nameOf(group) {
+    const { data, key } = this;
+    if (key !== "stack") return data.texts[group[key]];
+    const describe = ({ name, place }) => (place ? `${name} (${place.split("/").at(-1)})` : name);
+    return this.shownFrames(group).map((id) => describe(data.frames[id])).reverse().join(" ← ");
+  }
+
   rows() {
-    const [key, { texts }, byName] = [byId("group").value, this.data, new Map()];
-    for (const { group, bytes, blocks } of this.held) {
-      const source = key === "line" ? texts[group.source] : "";
-      const row = byName.get(group[key]) ?? { name: texts[group[key]], source, bytes: 0, blocks: 0 };
-      byName.set(group[key], { ...row, bytes: row.bytes + bytes, blocks: row.blocks + blocks });
+    const [{ key, data }, byName] = [this, new Map()];
+    const add = (name, { bytes, blocks }, rest) => {
+      const row = byName.get(name) ?? { name, bytes: 0, blocks: 0, source: "", ...rest };
+      byName.set(name, Object.assign(row, { bytes: row.bytes + bytes, blocks: row.blocks + blocks }));
+    };
+    for (const held of this.held) {
+      const name = this.nameOf(held.group);
+      // A module counts in each one around it too.
+      const parts = key === "module" && !name.startsWith("(") ? name.split(".") : [name];
+      parts.forEach((part, depth) => add(parts.slice(0, depth + 1).join("."), held, {
+        part,
+        depth,
+        parent: parts.slice(0, depth).join("."),
+        source: key === "line" ? data.texts[held.group.source] : "",
+      }));
     }
     const byText = new Intl.Collator("en", { numeric: true }).compare;
     const compare = (one, other) =>
       this.order === "name" ? byText(one.name, other.name) : one[this.order] - other[this.order];
-    return [...byName.values()].sort((one, other) => (this.isDescending ? -1 : 1) * compare(one, other));
+    const sorted = [...byName.values()].sort((one, other) => (this.isDescending ? -1 : 1) * compare(one, other));
+    if (key !== "module") return sorted;
+    const children = new Map(["", ...byName.keys()].map((name) => [name, []]));
+    sorted.forEach((row) => children.get(row.parent).push(row));
+    const below = (name) => children.get(name).flatMap((row) => {
+      if (children.get(row.name).length > 0) row.isOpen = this.opened.get(row.name) ?? row.bytes > this.totalBytes / 4;
+      return [row, ...(row.isOpen ? below(row.name) : [])];
+    });
+    return below("");
+  }
+
+  opener(name, isOpen) {
+    const button = element("button", "link opener", isOpen ? "▾" : "▸");
+    Object.assign(button, { ariaExpanded: isOpen, ariaLabel: name });
+    button.onclick = () => {
+      this.opened.set(name, !isOpen);
+      this.draw();
+      [...byId("table").querySelectorAll(".opener")].find((other) => other.ariaLabel === name)?.focus();
+    };
+    return button;
   }
 
   draw() {
@@ -45,18 +82,22 @@ class LiveTable {
       heading.parentNode.ariaSort = heading.dataset.sort === this.order ? direction : "none";
     }
     const [rows, body] = [this.rows(), element("tbody")];
-    for (const { name, source, bytes, blocks } of rows.slice(0, this.rowCount)) {
+    for (const { name, part, depth, isOpen, source, bytes, blocks } of rows.slice(0, this.rowCount)) {
       const [size, bar] = [element("td", "", formatBytes(bytes)), element("i")];
       size.title = `${formatCount(bytes)} bytes`;
       bar.style.width = formatShare(bytes, this.totalBytes);
       const share = element("td", "share", bar, element("span", "", bar.style.width));
-      const label = element("th", "", element("span", "name", name), element("code", "", source));
+      const label = element("th", "", element("span", "name", part), " ", element("code", "", source));
+      if (this.key === "module") {
+        label.style.paddingLeft = `${depth * 16 + (isOpen === undefined ? 18 : 0)}px`;
+        if (isOpen !== undefined) label.prepend(this.opener(name, isOpen));
+      }
       body.append(element("tr", "", size, share, element("td", "", formatCount(blocks)), label));
     }
     byId("table").tBodies[0].replaceWith(body);
     const hidden = rows.slice(this.rowCount);
     const hiddenBytes = hidden.reduce((sum, row) => sum + row.bytes, 0);
     byId("more").hidden = hidden.length === 0;
-    byId("more").textContent = `and ${formatBytes(hiddenBytes)} in ${counted(hidden.length, "more row")}`;
+    byId("more").textContent = `and ${this.key === "module" ? "" : `${formatBytes(hiddenBytes)} in `}${counted(hidden.length, "more row")}`;
   }
 }

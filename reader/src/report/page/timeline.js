@@ -1,4 +1,4 @@
-// A chart for each device and a strip of ranges, all on one time axis.
+// A chart for each device and strips of steps and ranges, all on one time axis.
 
 const LAYER_COLOURS = new Map([
   ["driver", "blue"], ["heap", "blue"], ["torch", "orange"], ["tensorflow", "orange"],
@@ -6,6 +6,7 @@ const LAYER_COLOURS = new Map([
 ]);
 const OTHER_COLOURS = ["blue", "orange", "green", "violet", "teal", "pink"];
 const SAMPLED_COLOURS = ["grey", "green"];
+const PHASE_COLOURS = { forward: "python", backward: "own", optimizer: "note" };
 const SIZE_AXIS_PX = 72;
 const CHART_PADDING_PX = [14, 28, 0, 0];
 const REACH_PX = 3;
@@ -19,21 +20,24 @@ const TIME_STEPS_NS = [
 ];
 
 class Timeline {
-  /** `onPick(track, moment, timeNs)` follows a click. */
-  constructor(scope, onPick) {
-    Object.assign(this, { scope, onPick, charts: [], plots: [] });
+  /** The user's wishes go to `explorer`, which calls `zoom` and `mark` in turn. */
+  constructor(scope, explorer) {
+    Object.assign(this, { scope, explorer, charts: [], plots: [] });
     this.whole = [scope.from_ns, scope.startNs(scope.bucket_count)];
     this.window = this.whole;
     this.timesNs = Array.from({ length: scope.bucket_count + 1 }, (_, at) => scope.startNs(at));
     byId("charts").replaceChildren();
+    const gpus = scope.devices.filter((device) => device.capacity_bytes);
+    this.highestOnGpusBytes = Math.max(0, ...gpus.flatMap((gpu) => gpu.tracks.map((track) => track.totals[track.peak])));
+    if (scope.steps.some((step) => step.endNs)) this.addSteps();
     if (scope.ranges.length > 0) this.addRanges();
     for (const device of scope.devices) if (device.tracks.length > 0) this.addDevice(device);
     this.zoom(...this.whole);
     const hidden = scope.range_count - scope.ranges.length;
     byId("resolution").textContent =
-      `Each step is the true maximum of ${formatTime(scope.bucket_ns, scope.bucket_ns / 10)}. ` +
+      `The curves show the true maximum of every ${formatTime(scope.bucket_ns, scope.bucket_ns / 10)}. ` +
       (hidden > 0 ? `The shortest ${counted(hidden, "range")} are left out. ` : "") +
-      "For finer steps, write a page of one stretch with --from and --to.";
+      "For finer detail, write a page of one stretch with --from and --to.";
   }
 
   destroy() {
@@ -47,9 +51,17 @@ class Timeline {
     }
   }
 
+  /** Within the run, and not too narrow to draw. */
+  fitted(fromNs, toNs) {
+    const spanNs = Math.min(Math.max(toNs - fromNs, 4 * this.scope.bucket_ns), this.whole[1] - this.whole[0]);
+    const startNs = Math.min(Math.max((fromNs + toNs - spanNs) / 2, this.whole[0]), this.whole[1] - spanNs);
+    return [startNs, startNs + spanNs].map(Math.round);
+  }
+
   zoom(fromNs, toNs) {
-    const slackNs = Math.max(0, 4 * this.scope.bucket_ns - (toNs - fromNs)) / 2;
-    const [min, max] = [Math.max(fromNs - slackNs, this.whole[0]), Math.min(toNs + slackNs, this.whole[1])];
+    const [min, max] = this.fitted(fromNs, toNs);
+    if (this.isDrawn && min === this.window[0] && max === this.window[1]) return;
+    this.isDrawn = true;
     this.window = [min, max];
     this.plots.forEach((plot) => plot.setScale("x", { min, max }));
     const isWhole = min === this.whole[0] && max === this.whole[1];
@@ -59,7 +71,7 @@ class Timeline {
   }
 
   mark(track, moment, timeNs) {
-    this.marked = { track, bytes: track.totals[moment], timeNs };
+    this.marked = { track, moment, bytes: track.totals[moment], timeNs };
     this.charts.forEach((chart) => this.placeMarker(chart));
   }
 
@@ -80,14 +92,14 @@ class Timeline {
     const setSelect = (plot) => {
       const { left, width } = plot.select;
       if (width < 2 * REACH_PX) return;
-      this.zoom(plot.posToVal(left, "x"), plot.posToVal(left + width, "x"));
+      this.explorer.zoom(plot.posToVal(left, "x"), plot.posToVal(left + width, "x"));
       plot.setSelect({ left: 0, width: 0 }, false);
     };
     const cursor = {
       y: false,
       points: { show: false },
       drag: { setScale: false, dist: 2 * REACH_PX },
-      bind: { dblclick: () => () => this.zoom(...this.whole) },
+      bind: { dblclick: () => () => this.explorer.zoomOutInPlaceOfClick() },
     };
     const common = { width: holder.clientWidth, legend: { show: false }, cursor };
     const hooks = { draw: [draw], setSelect: [setSelect] };
@@ -100,12 +112,38 @@ class Timeline {
     plot.over.onmousedown = (event) => (pressedX = event.clientX);
     plot.over.onmouseup = (event) => {
       const isClick = event.button === 0 && Math.abs(event.clientX - pressedX) < 2 * REACH_PX;
-      if (isClick) clickAt(...place(event));
+      if (!isClick || event.detail > 1) return;
+      this.explorer.beginClick();
+      clickAt(...place(event));
     };
+    Object.assign(plot.over, { tabIndex: 0, role: "application", onkeydown: (event) => this.press(event) });
+    plot.over.ariaLabel = `Timeline of ${header.firstChild.textContent}. Left and right choose a moment, plus and minus zoom.`;
     plot.over.onmousemove = (event) => showTip(event, tipAt(...place(event)));
     plot.over.onmouseleave = hideTip;
     this.plots.push(plot);
     return plot;
+  }
+
+  press(event) {
+    const { explorer, marked, window: [fromNs, toNs] } = this;
+    const around = (spanNs) => explorer.zoom(marked.timeNs - spanNs / 2, marked.timeNs + spanNs / 2);
+    const move = (direction) => {
+      const [nearNs, farNs] = [0.005, 0.02].map((share) => marked.timeNs + direction * share * (toNs - fromNs));
+      const moment = marked.track.pick(Math.min(nearNs, farNs), Math.max(nearNs, farNs));
+      if (direction * (moment - marked.moment) > 0) explorer.show(marked.track, moment);
+      else explorer.step(direction);
+    };
+    const actions = {
+      ArrowLeft: () => move(-1),
+      ArrowRight: () => move(1),
+      "+": () => around((toNs - fromNs) / 2),
+      "=": () => around((toNs - fromNs) / 2),
+      "-": () => around((toNs - fromNs) * 2),
+      0: () => explorer.zoom(...this.whole),
+    };
+    if (!actions[event.key] || event.ctrlKey || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    actions[event.key]();
   }
 
   addDevice(device) {
@@ -120,18 +158,30 @@ class Timeline {
       buckets.forEach((bucket, at) => (values[bucket] = totals[at]));
       return { name: `${name}, sampled`, colour: SAMPLED_COLOURS[position], values, isShown: true };
     });
-    const lines = [...sampled, ...exact];
-    const series = lines.map(({ track, colour }) => ({
+    const ofTensors = device.tracks.find((track) => track.name === "torch" && scope.tensor_account !== null);
+    const roles = (ofTensors?.stackedByRole(scope.data) ?? []).map(({ name, own, values }) => (
+      { name, own, colour: `role-${name.replace(" ", "-")}`, values: [...values, values.at(-1)], isShown: true }
+    ));
+    // Each role is filled down to the axis, so the lower ones are drawn later.
+    const lines = [...roles.toReversed(), ...sampled, ...exact];
+    const series = lines.map(({ track, colour, own }) => own ? {
+      width: 0,
+      points: { show: false },
+      paths: levelPaths,
+      fill: () => themeColour(colour),
+    } : ({
       stroke: () => themeColour(colour),
       width: 1.5,
       points: { show: false },
       ...(track
-        ? { paths: levelPaths, fill: () => withAlpha(themeColour(colour)) }
+        ? { paths: levelPaths, fill: () => (roles.length > 0 ? null : withAlpha(themeColour(colour))) }
         : { dash: [5, 4], spanGaps: true }),
     }));
-    // The device's limit is in view once the curve comes near it.
-    const range = (_, __, highest) => {
-      const limit = highest > device.capacity_bytes * 0.6 ? device.capacity_bytes : 0;
+    // GPUs share a scale. The limit is in view once the curve comes near it, and always in a dry run.
+    const isOneOfGpus = device.capacity_bytes && scope.devices.filter((other) => other.capacity_bytes).length > 1;
+    const range = (_, __, own) => {
+      const highest = Math.max(own, isOneOfGpus ? this.highestOnGpusBytes : 0);
+      const limit = scope.is_simulated || highest > device.capacity_bytes * 0.6 ? device.capacity_bytes : 0;
       return [0, Math.max(highest, limit, 1) * 1.06];
     };
     const marker = element("div", "marker", element("i"));
@@ -151,6 +201,7 @@ class Timeline {
       return [
         formatTime(plot.posToVal(x, "x"), (this.window[1] - this.window[0]) / 1000),
         ...[...exact, ...sampled].filter((line) => line.isShown).flatMap(figure),
+        ...roles.filter(({ own }) => own[last]).map(({ name, own }) => `${name}: ${formatBytes(own[last])}`),
         ...(failure ? [describeFailure(failure)] : []),
       ];
     };
@@ -159,7 +210,7 @@ class Timeline {
       const failure = y < 14 ? failureAt(x) : undefined;
       if (failure !== undefined) {
         const track = scope.trackOfFailure(failure);
-        return this.onPick(track, track.at_failures[failure]);
+        return this.explorer.show(track, track.at_failures[failure]);
       }
       const offers = exact.filter((line) => line.isShown).map(({ track }) => {
         const moment = track.pick(...near(plot, x));
@@ -171,10 +222,11 @@ class Timeline {
       // In a quiet stretch, the same blocks are live at the very time of the click.
       const timeNs = Math.min(Math.round(plot.posToVal(x, "x")), scope.to_ns);
       const bucket = scope.bucket(timeNs);
-      const isQuiet = track.momentOf[bucket] === moment && track.buckets[moment] < bucket;
-      this.onPick(track, moment, isQuiet ? timeNs : undefined);
+      const isQuiet = timeNs >= scope.whole_from_ns && track.momentOf[bucket] === moment && track.buckets[moment] < bucket;
+      this.explorer.show(track, moment, isQuiet ? timeNs : undefined);
     };
     const draw = (plot) => {
+      drawThinned(plot, scope.whole_from_ns);
       drawLimit(plot, device.capacity_bytes);
       device.failures.forEach((position) => drawFailure(plot, scope.failures[position]));
       this.placeMarker({ plot, marker, device });
@@ -183,7 +235,7 @@ class Timeline {
       const swatch = element("i");
       swatch.style.color = `var(--${line.colour})`;
       const button = element("button", line.track ? "series" : "series sampled", swatch, line.name);
-      button.ariaPressed = true;
+      Object.assign(button, { ariaPressed: true, ariaLabel: `Draw ${line.name} of ${device.name}` });
       button.onclick = () => {
         button.ariaPressed = line.isShown = !line.isShown;
         plot.setSeries(lines.indexOf(line) + 1, { show: line.isShown });
@@ -191,7 +243,7 @@ class Timeline {
       return button;
     };
     const plot = this.addPlot(
-      element("header", "", element("h3", "", device.name), ...[...exact, ...sampled].map(toggle)),
+      element("header", "", element("h3", "", device.name), ...[...exact, ...sampled].map(toggle), keys(roles)),
       {
         height: scope.devices.length > 2 ? 150 : 190,
         padding: CHART_PADDING_PX,
@@ -206,6 +258,14 @@ class Timeline {
     this.charts.push({ plot, marker, device });
   }
 
+  addSteps() {
+    const steps = this.scope.steps.filter((step) => step.endNs).map((step) => ({ ...step, lane: 0, colour: "native" }));
+    const phases = this.scope.phases.map((phase) => ({ ...phase, lane: 1, colour: PHASE_COLOURS[phase.name] }));
+    const shown = Object.entries(PHASE_COLOURS).filter(([name]) => phases.some((phase) => phase.name === name));
+    const header = element("header", "", element("h3", "", "Steps"), keys(shown.map(([name, colour]) => ({ name, colour }))));
+    this.addStrip(header, [...steps, ...phases], phases.length > 0 ? 2 : 1);
+  }
+
   addRanges() {
     // Ranks run the same ranges side by side, so one process stands for all.
     const { process } = this.scope.ranges[0];
@@ -217,6 +277,15 @@ class Timeline {
       if (range.lane < MAX_RANGE_LANES) laneEndsNs[range.lane] = range.endNs;
     }
     const shown = ranges.filter((range) => range.lane < MAX_RANGE_LANES);
+    const notes = [
+      ...(ranges.length < this.scope.ranges.length ? [`of ${this.scope.range_owner}`] : []),
+      ...(shown.length < ranges.length ? [`the outer ${MAX_RANGE_LANES} levels`] : []),
+    ];
+    const header = element("header", "", element("h3", "", "Ranges"), element("span", "dim", notes.join(", ")));
+    this.addStrip(header, shown, laneEndsNs.length);
+  }
+
+  addStrip(header, shown, laneCount) {
     const rangeAt = (x, y) => {
       const [fromNs, toNs] = [plot.posToVal(x - 1, "x"), plot.posToVal(x + 1, "x")];
       const lane = Math.floor(y / RANGE_LANE_PX);
@@ -229,16 +298,12 @@ class Timeline {
     };
     const clickAt = (x, y) => {
       const range = rangeAt(x, y);
-      if (range) this.zoom(range.startNs, range.endNs);
+      if (range) this.explorer.zoom(range.startNs, range.endNs);
     };
-    const notes = [
-      ...(ranges.length < this.scope.ranges.length ? [`of ${this.scope.range_owner}`] : []),
-      ...(shown.length < ranges.length ? [`the outer ${MAX_RANGE_LANES} levels`] : []),
-    ];
     const plot = this.addPlot(
-      element("header", "", element("h3", "", "Ranges"), element("span", "dim", notes.join(", "))),
+      header,
       {
-        height: laneEndsNs.length * RANGE_LANE_PX,
+        height: laneCount * RANGE_LANE_PX,
         padding: [0, CHART_PADDING_PX[1], 0, SIZE_AXIS_PX],
         series: [{}, { show: false }],
         scales: { x: { time: false } },
@@ -251,79 +316,11 @@ class Timeline {
   }
 }
 
-/** With many steps to a pixel, uPlot's straight lines draw just each pixel's lowest and highest. */
-function levelPaths(plot, series, first, last) {
-  const isDense = last - first >= 4 * plot.bbox.width;
-  return (isDense ? uPlot.paths.linear() : uPlot.paths.stepped({ align: 1 }))(plot, series, first, last);
-}
-
-const withAlpha = (colour) => `${colour}1c`;
-const canvasFont = (ratio = 1) => `${11.5 * ratio}px ${getComputedStyle(document.body).fontFamily}`;
-
-const describeFailure = (failure) =>
-  `a request for ${formatBytes(failure.bytes)} failed${failure.is_recovered ? ", and the program recovered" : ""}`;
-
-function axis(options) {
-  const grid = { stroke: () => themeColour("grid"), width: 1 };
-  return { stroke: () => themeColour("dim"), font: canvasFont(), grid, ticks: { show: false }, ...options };
-}
-
-function timeAxis() {
-  const values = (_, times, __, ___, stepNs) =>
-    times.map((ns) => (ns === 0 ? "0" : formatTime(ns, stepNs)).replace(/(\.\d*[1-9])0+ |\.0+ /, "$1 "));
-  return axis({ size: 26, space: 100, incrs: TIME_STEPS_NS, values });
-}
-
-function sizeAxis() {
-  const label = (bytes) => {
-    const [value, unit] = inUnit(bytes);
-    return bytes === 0 ? "0" : `${Number(value.toFixed(3))} ${unit}`;
+function keys(entries) {
+  const key = ({ name, colour }) => {
+    const swatch = element("i");
+    swatch.style.background = `var(--${colour})`;
+    return element("span", "", swatch, name);
   };
-  return axis({ size: SIZE_AXIS_PX, space: 26, incrs: SIZE_STEPS, values: (_, sizes) => sizes.map(label) });
-}
-
-function drawLimit(plot, capacityBytes) {
-  if (!capacityBytes || capacityBytes > plot.scales.y.max) return;
-  const [{ ctx, bbox }, ratio] = [plot, uPlot.pxRatio];
-  const y = Math.round(plot.valToPos(capacityBytes, "y", true));
-  ctx.save();
-  Object.assign(ctx, { fillStyle: themeColour("red"), font: canvasFont(ratio), textAlign: "left", textBaseline: "bottom" });
-  ctx.fillRect(bbox.left, y, bbox.width, ratio);
-  ctx.fillText(`device size, ${formatBytes(capacityBytes)}`, bbox.left + 4 * ratio, y - ratio);
-  ctx.restore();
-}
-
-function drawFailure(plot, failure) {
-  const [{ ctx, bbox, scales }, ratio] = [plot, uPlot.pxRatio];
-  if (failure.time_ns < scales.x.min || failure.time_ns > scales.x.max) return;
-  const x = Math.round(plot.valToPos(failure.time_ns, "x", true));
-  ctx.save();
-  ctx.fillStyle = themeColour(failure.is_recovered ? "amber" : "red");
-  ctx.fillRect(x, bbox.top, ratio, bbox.height);
-  ctx.beginPath();
-  for (const [right, down] of [[-6, -4], [7, -4], [0.5, 7]]) {
-    ctx.lineTo(x + right * ratio, bbox.top + down * ratio);
-  }
-  ctx.fill();
-  ctx.restore();
-}
-
-function drawRanges(plot, ranges) {
-  const [{ ctx, bbox, scales }, ratio] = [plot, uPlot.pxRatio];
-  const [fill, ink, height] = [themeColour("note"), themeColour("ink"), RANGE_LANE_PX * ratio];
-  ctx.save();
-  Object.assign(ctx, { font: canvasFont(ratio), textAlign: "left", textBaseline: "middle" });
-  for (const { startNs, endNs, name, lane } of ranges) {
-    if (endNs < scales.x.min || startNs > scales.x.max) continue;
-    const left = plot.valToPos(Math.max(startNs, scales.x.min), "x", true);
-    const width = plot.valToPos(Math.min(endNs, scales.x.max), "x", true) - left;
-    const top = bbox.top + lane * height;
-    ctx.fillStyle = fill;
-    ctx.fillRect(left, top, Math.max(width - ratio, ratio), height - ratio);
-    if (width > 24 * ratio && ctx.measureText(name).width < width - 6 * ratio) {
-      ctx.fillStyle = ink;
-      ctx.fillText(name, left + 3 * ratio, top + height / 2);
-    }
-  }
-  ctx.restore();
+  return element("span", "keys", ...entries.map(key));
 }

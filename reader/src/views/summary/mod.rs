@@ -10,7 +10,8 @@ mod words;
 
 pub use json::to_json;
 pub use memory_map::describe_parts;
-pub use tensors::write as write_tensors;
+pub use processes::describe_ranks;
+pub use tensors::{heading as describe_tensors, write as write_tensors};
 pub use text::{DEFAULT_LINE_COUNT, write_text};
 pub use verdict::verdict;
 pub use words::{describe_end, describe_peak, peak_text, remarks, title};

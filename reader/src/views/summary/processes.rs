@@ -29,7 +29,9 @@ pub fn write(
     }
 }
 
-fn describe_ranks(Ranks { by_peak, median_bytes, excess_percent, spread, .. }: &Ranks) -> String {
+pub fn describe_ranks(
+    Ranks { by_peak, median_bytes, excess_percent, spread, .. }: &Ranks,
+) -> String {
     let usual = if by_peak.len() == 2 { "the other's" } else { "the median of" };
     let (above, fullest) = (format!("above {usual} {}", bytes(*median_bytes)), by_peak[0].0);
     let finding = match spread {

@@ -49,6 +49,18 @@ fn describe(InStep { number, phase, is_after }: InStep) -> String {
     }
 }
 
+pub fn heading(run: &Run, tensors: &TensorSummary) -> String {
+    let TensorSummary { account, total_bytes, .. } = tensors;
+    let moment = if tensors.is_at_failure { "the failure" } else { "their peak" };
+    let step = tensors.in_step.map(|it| format!(", {}", describe(it))).unwrap_or_default();
+    let (host, inferred) = (run.host_prefix(account.host), rows::inferred(tensors.is_inferred));
+    format!(
+        "Tensors on {host}{} at {moment}{step}: {}{inferred}",
+        account.device,
+        bytes(*total_bytes)
+    )
+}
+
 pub fn write(
     out: &mut dyn Write,
     style: Style,
@@ -56,16 +68,8 @@ pub fn write(
     tensors: &TensorSummary,
     max_modules: usize,
 ) -> io::Result<()> {
-    let TensorSummary { account, total_bytes, .. } = tensors;
-    let moment = if tensors.is_at_failure { "the failure" } else { "their peak" };
-    let step = tensors.in_step.map(|it| format!(", {}", describe(it))).unwrap_or_default();
-    let (host, inferred) = (run.host_prefix(account.host), rows::inferred(tensors.is_inferred));
-    let heading = format!(
-        "Tensors on {host}{} at {moment}{step}: {}{inferred}",
-        account.device,
-        bytes(*total_bytes)
-    );
-    writeln!(out, "{}", style.heading(&heading))?;
+    let total_bytes = &tensors.total_bytes;
+    writeln!(out, "{}", style.heading(&heading(run, tensors)))?;
     let mut table = Table::new("rrl");
     for &(role, role_bytes) in &tensors.roles {
         let name = match role {
