@@ -231,3 +231,15 @@ def test_a_stretch_ends_at_its_last_event_amid_busy_allocation(program, record):
         heap = account(run.summary("--to", f"{to_ns}ns"), "cpu", "heap")
         peak_bytes = max(row["total_bytes"] for row in rows if row["time_ns"] <= to_ns)
         assert (heap["peak_bytes"], heap["end_bytes"]) == (peak_bytes, total_bytes)
+
+
+def test_diff_does_not_take_an_unrecorded_heap_for_a_saving(cuda_program, simgpu, record):
+    steps = cuda_program("watch_steps.c")
+    whole, gpu_only = (
+        record(steps, env=simgpu.env | {"MEMHOOK_HOST": host}, input="gpu 1000000\n").log
+        for host in (1, 0)
+    )
+    result = memhook("diff", whole, gpu_only, "--json")
+    assert [row["layer"] for row in json.loads(result.stdout)["accounts"]] == ["driver"]
+    assert "B did not record the host's heap" in result.stderr
+    assert "heap" in [row["layer"] for row in memhook_json("diff", whole, whole)["accounts"]]

@@ -10,6 +10,7 @@ import pytest
 from harness import CACHE, MIB, PROGRAMS, Recorded, call, line_of, memhook, memhook_json, preloaded
 
 GROWTH = PROGRAMS / "growth.py"
+NO_LEAKS = {"schema": 1, "simulated": False, "whole_from_ns": 0, "rows": []}
 
 
 @pytest.mark.parametrize(
@@ -34,7 +35,7 @@ def test_a_leak_is_found_with_its_guilty_caller(job, record):
 def test_a_load_or_a_cache_is_no_leak(job, record):
     run = record(sys.executable, GROWTH, job)
     assert run.account("cpu", "heap")["peak_bytes"] > 20 * MIB
-    assert memhook_json("leaks", run.log) == {"schema": 1, "rows": [], "too_short": False}
+    assert memhook_json("leaks", run.log) == NO_LEAKS | {"too_short": False}
     assert run.findings() == []
 
 
@@ -46,7 +47,7 @@ def test_one_long_call_raises_no_alarm(record):
 
 def test_a_short_run_says_that_it_cannot_tell(record, simgpu):
     run = record(sys.executable, PROGRAMS / "running_out.py", "activations", env=simgpu.env)
-    assert memhook_json("leaks", run.log) == {"schema": 1, "rows": [], "too_short": True}
+    assert memhook_json("leaks", run.log) == NO_LEAKS | {"too_short": True}
     assert "too short to tell" in memhook("leaks", run.log).stdout
 
 

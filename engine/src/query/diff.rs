@@ -7,6 +7,7 @@ use super::selection::Selection;
 use super::snapshot::{Snapshot, Wanted};
 use crate::names::{Key, Label};
 use crate::replay::Account;
+use crate::run::Run;
 use anyhow::Result;
 use memhook_common::limited;
 use std::cmp::Reverse;
@@ -47,6 +48,15 @@ fn name_of(account: &Account) -> (String, String) {
     (account.device.clone(), account.layer_name.clone())
 }
 
+/// A dry run, or one with `--no-host`, says nothing about the host's layers.
+fn has_recorded(run: &Run, layer: &str) -> bool {
+    match layer {
+        "heap" => run.processes.iter().any(|process| process.sees_heap()),
+        "mmap" | "file" => run.processes.iter().any(|process| process.info.records_host),
+        _ => true,
+    }
+}
+
 /// The accounts are those that the second side has chosen.
 pub fn diff<'a>(
     [before, after]: &[(Selection<'a>, At); 2],
@@ -73,7 +83,7 @@ pub fn diff<'a>(
     let snapshots = [take(&unfiltered, before.1)?, take(&after.0, after.1)?];
     let (mut accounts, mut by_label) =
         (BTreeMap::<_, AccountChange>::new(), BTreeMap::<_, RowChange>::new());
-    let warnings = [0, 1].map(|side| {
+    let mut warnings = [0, 1].map(|side| {
         let (snapshot, pass) = (&snapshots[side], &snapshots[side].pass);
         let (mut chosen, mut namer) = (pass.candidates(), pass.selection.namer());
         chosen.retain(|it| after.0.accounts.matches(pass.selection.run, it.account));
@@ -104,6 +114,18 @@ pub fn diff<'a>(
         .into_iter()
         .map(|((device, layer), it)| AccountChange { device, layer, ..it })
         .collect();
+    for (side, selection) in [&before.0, &after.0].into_iter().enumerate() {
+        let is_unknown = |change: &mut AccountChange| {
+            change.peak_bytes[side] == 0 && !has_recorded(selection.run, &change.layer)
+        };
+        let layers = Vec::from_iter(accounts.extract_if(.., is_unknown).map(|it| it.layer));
+        if !layers.is_empty() {
+            let (run, layers) = (["A", "B"][side], layers.join(", "));
+            warnings[side].push(format!(
+                "{run} did not record the host's {layers}, so there is no change to show"
+            ));
+        }
+    }
     accounts.sort_by_key(|change| change.device.starts_with("cpu"));
     let [_, Snapshot { at, .. }] = snapshots;
     let is_inferred = key.is_of_tensors() && (before.0.is_inferred() || after.0.is_inferred());
