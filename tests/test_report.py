@@ -335,7 +335,8 @@ def training(simgpu, tmp_path_factory):
         folder / "log",
         simgpu.env | {"SIMGPU_MEM_MB": 1536, "SIMGPU_STATE": folder / "state"},
     )
-    ran = memhook("run", "-q", "-o", log, "--no-host", sys.executable, script, env=env, status=1)
+    flags = ["-q", "-o", log, "--no-host", "--holders"]
+    ran = memhook("run", *flags, sys.executable, script, env=env, status=1)
     assert "OutOfMemoryError" in ran.stderr
     return log
 
@@ -395,6 +396,29 @@ def test_tensors_by_role_and_module_and_the_steps(training, open_report):
     page.locator("[data-finding]").first.click()
     line = line_of(PROGRAMS / "report_train.py", "loss.backward()")
     assert {row[0].removeprefix("in a thread started at ") for row in table(page)} == {line}
+
+
+def test_the_holders_of_a_moment_are_those_of_top(training, open_report):
+    page = open_report(training)
+    page.select_option("#group", "holder")
+    assert "main() local history[*]" in [row[0] for row in table(page)]
+    jumps = [lambda it=it: page.click(it) for it in ("#at-failure", "#at-peak", "#at-end")]
+    clicks = [lambda it=it: click_on(page, "cuda:0", it) for it in (0.5, 0.8)]
+    seen = set()
+    for go in jumps + clicks:
+        go()
+        at = shlex.split(page.locator("#command").text_content())[3:]
+        assert at[-2:] == ["--by", "holder"]
+        assert sorted(table(page)) == rows_of_top(training, *at[:-2], key="holder")
+        seen.add(page.locator("#census").text_content())
+    assert len(seen) > 1
+
+    page.click("#at-failure")
+    page.fill("#search", "local history")
+    assert [row[0] for row in table(page)] == ["main() local history[*]"]
+    page.select_option("#account", label="cuda:0 driver")
+    expect(page.locator("#group")).to_have_value("line")
+    expect(page.locator("#census")).to_be_hidden()
 
 
 def test_a_bounded_run_says_where_its_whole_events_begin(open_report):

@@ -46,8 +46,8 @@ pub use probes::{
 };
 pub use regions::{RegionFigures, Regions, Window};
 pub use report::{
-    AccountHistory, DeviceLayers, Group, Part, PartReport, RangeRun, Report, ShownFailure,
-    StackTable, TableFrame, report,
+    AccountHistory, DeviceLayers, Group, HolderTable, HolderTables, Part, PartReport, RangeRun,
+    Report, ShownFailure, StackTable, TableFrame, report,
 };
 pub use rows::{Row, RowOptions, Rows, TENSOR_KEYS};
 pub use selection::{Filters, OnProgress, Selection};

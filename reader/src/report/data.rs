@@ -6,8 +6,8 @@ use crate::views::rows::shown_name;
 use memhook_common::FastMap;
 use memhook_common::units::shortened;
 use memhook_engine::query::{
-    Account, AccountHistory, Axis, DeviceLayers, Filters, Frame, Group, PartReport, Report,
-    ShownFailure, StepRow, Summary, TableFrame,
+    Account, AccountHistory, Axis, DeviceLayers, Filters, Frame, Group, HolderTable, HolderTables,
+    PartReport, Report, ShownFailure, StepRow, Summary, TableFrame,
 };
 use memhook_engine::run::Run;
 use memhook_format::text::printable;
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
 const MAX_TEXT_CHARACTERS: usize = 300;
-/// Of more, evenly spread ones stay, and the highest.
+/// If a job has more steps, an evenly spread selection is kept, with the highest step.
 const MAX_STEPS: usize = 4000;
 
 /// The page knows these by their numbers.
@@ -91,7 +91,8 @@ struct LayerData {
     bucket_steps: Vec<u64>,
     offsets_ns: Vec<u64>,
     totals: Vec<u64>,
-    /// The moments that share their time with later changes, as 1.
+    /// 1 for each moment that has the same time as later changes, so that `--at TIME` cannot name
+    /// it.
     passing: Vec<u8>,
     /// For each change, its group, bytes and blocks.
     details: Vec<Option<Vec<i64>>>,
@@ -219,6 +220,7 @@ fn device_data(
             "flags": command::account_flags(run, &part.summary, &layer.account),
             "peak": history.peak,
             "at_failures": history.at_failures,
+            "holders": part.holders.get(&layer.id?).map(|tables| holders_json(tables, texts)),
         });
         Some(layer_data(history, part.axis, rest))
     });
@@ -231,6 +233,14 @@ fn device_data(
         "failures": (0..part.failures.len()).filter(is_here).collect::<Vec<_>>(),
     });
     DeviceData { layers, rest }
+}
+
+fn holders_json(HolderTables { tables, of_points }: &HolderTables, texts: &mut Texts) -> Value {
+    let table = |HolderTable { census_times_ns, rows }: &HolderTable| {
+        let rows = rows.iter().map(|it| [texts.id(&it.label.name).into(), it.bytes, it.blocks]);
+        json!({"times_ns": census_times_ns, "rows": Vec::from_iter(rows)})
+    };
+    json!({"tables": Vec::from_iter(tables.iter().map(table)), "of_moments": of_points})
 }
 
 fn layer_data(

@@ -13,7 +13,8 @@ use memhook_format::text::printable;
 use std::io::Write;
 
 const MAX_PAGE_BYTES: usize = 5_000_000;
-/// Names that hardly compress can break the estimate, and the page is then made with less detail.
+/// If the page is too large, as with names that hardly compress, it is made again with its room for
+/// detail divided by each of these in turn.
 const SHRINKINGS: [usize; 4] = [1, 3, 9, 27];
 const MAX_WARNINGS: usize = 8;
 const POLICY: &str =

@@ -19,7 +19,7 @@ pub struct Report {
 pub enum Part {
     Whole,
     Rank(u32),
-    /// With the images that it had before.
+    /// A process, including the images that it had before an `exec`.
     Process(usize),
 }
 
@@ -28,13 +28,16 @@ pub struct PartReport {
     pub summary: Summary,
     /// GPUs first.
     pub devices: Vec<DeviceLayers>,
-    /// In order of time: the one that the verdict names, then the latest, those for good first.
+    /// Sorted by time. If there are too many, the verdict's failure is kept first, then the latest
+    /// that were not recovered from, and then the latest of the others.
     pub failures: Vec<ShownFailure>,
-    /// With those that are not shown.
+    /// The number of all failures, including those that are not shown.
     pub failure_count: usize,
     pub axis: Axis,
     /// By account, for the devices that are drawn.
     pub histories: BTreeMap<usize, AccountHistory>,
+    /// By account, for those whose tensors a census has seen.
+    pub holders: BTreeMap<usize, HolderTables>,
     /// The longest, in order of start.
     pub ranges: Vec<RangeRun>,
     pub range_count: usize,
@@ -68,6 +71,18 @@ pub struct AccountHistory {
     /// Positions in `points`: the first of the fullest, and one for each shown failure.
     pub peak: usize,
     pub at_failures: Vec<usize>,
+}
+
+pub struct HolderTables {
+    pub tables: Vec<HolderTable>,
+    /// For each point of the account's history, a position in `tables`.
+    pub of_points: Vec<u32>,
+}
+
+/// The sum of one census of each process. It is empty for a moment that has none.
+pub struct HolderTable {
+    pub census_times_ns: Vec<u64>,
+    pub rows: Vec<Row>,
 }
 
 pub struct RangeRun {

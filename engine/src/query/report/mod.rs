@@ -4,10 +4,14 @@
 //! axes; the second keeps whole stacks, and follows each account over time.
 
 mod data;
+mod holder_tables;
 mod parts;
 mod passes;
 mod stack_table;
 
-pub use data::{AccountHistory, DeviceLayers, Part, PartReport, RangeRun, Report, ShownFailure};
+pub use data::{
+    AccountHistory, DeviceLayers, HolderTable, HolderTables, Part, PartReport, RangeRun, Report,
+    ShownFailure,
+};
 pub use passes::report;
 pub use stack_table::{Group, StackTable, TableFrame};

@@ -1,13 +1,14 @@
 //! The two passes of a report, each shared by all its parts.
 
 use super::data::{AccountHistory, Part, PartReport, RangeRun, Report, ShownFailure};
-use super::parts;
 use super::stack_table::{Builder, rank_origins};
+use super::{holder_tables, parts};
 use crate::analysis::{
     Axis, Followed, GrowthObserver, GrowthScope, History, RowsFor, Sampled, Scopes,
 };
 use crate::names::Key;
 use crate::names::Namer;
+use crate::query::holders::AccountCensuses;
 use crate::query::rows::{Row, RowOptions};
 use crate::query::selection::{MAX_READINGS, Pass, Selection};
 use crate::query::summary::{FailureSummary, Measured, Summary, SummaryOptions, Verdict};
@@ -133,6 +134,7 @@ fn summarise(
             axis: Axis::new(from_ns, to_ns, bucket_count.clamp(MIN_BUCKETS, MAX_BUCKETS)),
             summary,
             histories: Default::default(),
+            holders: Default::default(),
             ranges: Vec::new(),
             range_count: 0,
         })
@@ -191,7 +193,7 @@ impl PartReport {
         history
     }
 
-    /// Keeps its ranges, and gives its tracks.
+    /// Stores the history's ranges, phases and holders in this report, and returns its tracks.
     fn take_history(
         &mut self,
         history: History,
@@ -221,8 +223,16 @@ impl PartReport {
             duration_ns: it.duration_ns,
         }));
         let per_track = room.divided(tracks.len());
-        for followed in &mut tracks {
+        let accounts = Vec::from_iter(self.drawn_accounts().map(|(id, it)| (id, it.clone())));
+        for (followed, (id, account)) in tracks.iter_mut().zip(accounts) {
             followed.close();
+            let (run, replayed) = (pass.selection.run, &pass.replayed);
+            let id_in_pass = replayed.accounts.list.iter().position(|it| *it == account);
+            if let Some(account) = id_in_pass.filter(|_| account.is_framework()) {
+                let censuses = AccountCensuses { run, replayed, account };
+                let tables = holder_tables::of(self, followed, censuses, per_track.stack_nodes);
+                self.holders.extend(tables.map(|tables| (id, tables)));
+            }
             rank_origins(followed, |process| pass.of(process), namer, per_track.stack_nodes);
         }
         tracks

@@ -7,6 +7,7 @@ function commandFor(track, moment, timeNs, key) {
   if (moment === track.end) at = "end";
   else if (moment === track.at_failures[decisive_failure]) at = "oom";
   else if (moment === track.peak) at = "peak";
+  else if (key === "holder") at = exactTime(track.timeNs(moment));
   else if (track.passing[moment] && timeNs === track.timeNs(moment) && timeNs >= whole_from_ns) {
     // Several changes have this time, and the page shows the fullest state among them.
     [at, stretch] = ["peak", ` --from ${at} --to ${at}`];

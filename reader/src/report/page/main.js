@@ -174,7 +174,7 @@ class Explorer {
     byId("native").checked = view.native;
     if (byId("search").value !== view.search) byId("search").value = view.search;
     const options = [...byId("group").options];
-    options.forEach((it) => (it.hidden = it.disabled = TENSOR_KEYS.includes(it.value) && !["torch", "tensorflow"].includes(track.name)));
+    options.forEach((it) => (it.hidden = it.disabled = !track.canGroupBy(it.value)));
     byId("group").value = options.some((it) => it.value === view.group && !it.hidden) ? view.group : "line";
     byId("command").textContent = commandFor(track, moment, timeNs, byId("group").value);
     byId("command-line").hidden = byId("command").textContent === "";
@@ -198,7 +198,22 @@ class Explorer {
     const [bytes, totalBytes] = [found.reduce((sum, held) => sum + held.bytes, 0), this.track.totals[this.moment]];
     byId("matched").textContent = wanted && `${formatBytes(bytes)} (${formatShare(bytes, totalBytes)}) match`;
     this.flame.draw(wanted ? isMatch : null, isFound);
-    this.table.set(found, totalBytes, byId("group").value);
+    byId("census").hidden = byId("group").value !== "holder";
+    if (byId("census").hidden) this.table.set(found, totalBytes, byId("group").value);
+    else this.drawHolders((holder) => holder.toLowerCase().includes(wanted));
+  }
+
+  /** Holders are known only at a census, so the table has that one's bytes and not the moment's. */
+  drawHolders(isMatch) {
+    const { timesNs, held } = this.track.census(this.moment);
+    const sumOf = (rows) => rows.reduce((sum, row) => sum + row.bytes, 0);
+    const found = held.filter(({ group }) => isMatch(this.data.texts[group.holder]));
+    const times = [...new Set([Math.min(...timesNs), Math.max(...timesNs)])].map(exactTime).join(" to ");
+    byId("census").textContent = timesNs.length === 0
+      ? "No process that took a census of its holders was running at this moment."
+      : `By the nearest census of Python's objects (${times}): ${formatBytes(sumOf(held))}. The flame graph does not narrow this table.`;
+    byId("matched").textContent &&= `${formatBytes(sumOf(found))} (${formatShare(sumOf(found), sumOf(held))}) match`;
+    this.table.set(found, sumOf(held), "holder");
   }
 }
 

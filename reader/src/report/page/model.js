@@ -91,6 +91,17 @@ class Track {
     });
   }
 
+  /** The census that stands for a moment: when it was taken, in each process, and what each holder had. */
+  census(moment) {
+    const { times_ns, rows } = this.holders.tables[this.holders.of_moments[moment]];
+    return { timesNs: times_ns, held: rows.map(([holder, bytes, blocks]) => ({ group: { holder }, bytes, blocks })) };
+  }
+
+  canGroupBy(key) {
+    if (key === "holder") return this.holders !== null;
+    return !TENSOR_KEYS.includes(key) || ["torch", "tensorflow"].includes(this.name);
+  }
+
   /** What each group held at a moment that has details. */
   held(moment, groups) {
     const [bytes, blocks] = [new Float64Array(groups.length), new Float64Array(groups.length)];
