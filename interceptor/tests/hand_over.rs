@@ -14,14 +14,14 @@ const CHUNKS_PER_THREAD: usize = 2;
 const SPARE_SLOTS: usize = 2;
 const EMPTY: usize = 0;
 
-/// crossbeam's queue is checked by its own authors. A parcel here is the number of its slot.
+/// crossbeam's queue is checked by its own authors. An item here is the number of a slot.
 #[derive(Default)]
 struct ModelQueue(Mutex<VecDeque<usize>>);
 
 impl Queue<usize> for ModelQueue {
     fn try_send(&self, slot: usize) -> Result<(), usize> {
         let mut queue = self.0.lock().unwrap();
-        assert!(queue.len() < SPARE_SLOTS, "a parcel was duplicated");
+        assert!(queue.len() < SPARE_SLOTS, "a slot was duplicated");
         queue.push_back(slot);
         Ok(())
     }

@@ -1,7 +1,8 @@
-//! The tensors that one account held at a moment, each by itself.
+//! The individual tensors that one account held at a moment.
 //!
-//! What a tensor is for may become known only after the peak, so the peak must name its blocks. They
-//! are those that were born before the moment's epoch, and are live or were freed during it.
+//! A tensor's role may become known only after the peak, so it is not enough to keep sums by
+//! origin, as `holdings` does for other blocks. The tensors of the moment are those that were
+//! allocated before its epoch began, and that are still live or have been freed during that epoch.
 
 use memhook_common::{FastMap, Renumbering};
 use serde::{Deserialize, Serialize};
@@ -29,12 +30,12 @@ impl HeldBlocks {
         self.live.insert(id, block);
     }
 
-    /// Tells whether the block is here.
+    /// Returns false if no such block is live.
     pub fn relabel(&mut self, id: BlockId, origin: u32) -> bool {
         self.live.get_mut(&id).map(|block| block.origin = origin).is_some()
     }
 
-    /// A free brings the block's last origin.
+    /// `origin` is the block's final one, which may say that it was a temporary.
     pub fn free(&mut self, id: BlockId, origin: Option<u32>, epoch: u64) {
         if let Some(block) = self.live.remove(&id).filter(|block| block.born_epoch < epoch) {
             if std::mem::replace(&mut self.gone_epoch, epoch) != epoch {
@@ -49,7 +50,7 @@ impl HeldBlocks {
         ids.into_iter().for_each(|id| self.free(id, None, epoch));
     }
 
-    /// At the start of `epoch`, in order. Epoch 0 means now.
+    /// The blocks that were live at the start of `epoch`, in order of id. Epoch 0 means now.
     pub fn held(&self, epoch: u64) -> Vec<(BlockId, Block)> {
         let live = self.live.iter().filter(|(_, block)| epoch == 0 || block.born_epoch < epoch);
         let gone = self.gone.iter().copied().filter(|_| self.gone_epoch == epoch);

@@ -65,7 +65,8 @@ impl Followed {
         }
     }
 
-    /// Those of one origin become one, but for live tensors.
+    /// Merges the groups that have the same origin. Live tensors stay apart, as their origins may
+    /// still change.
     fn merge_groups(&mut self) {
         let old = std::mem::take(&mut self.origins);
         let (mut new_groups, mut by_origin) = (vec![UNSEEN; old.len()], FastMap::default());

@@ -1,7 +1,19 @@
 //! What each origin held at one moment.
 //!
 //! A peak is known only afterwards, and copying all holdings at each new high would be quadratic.
-//! So a high only starts a new epoch, and an origin keeps its figures when it first changes in one.
+//! So the copy is made lazily. A new high only starts a new *epoch*. When an origin first changes
+//! in an epoch, it saves its figures from before that change in `kept`:
+//!
+//! ```text
+//! change   total   epoch   origin A                 origin B
+//! A +10     10     0 → 1   live 10
+//! B +20     30     1 → 2                            live 20
+//! A -10     20     2       live 0, kept 10 from 2
+//! ```
+//!
+//! At the end, an origin that has changed in the last epoch held `kept` at the peak, and any other
+//! held `live`. Here that is 10 for A and 20 for B. Other moments work alike, with a single epoch
+//! that starts when the moment comes.
 
 use super::held_blocks::{Block, BlockId, HeldBlocks};
 use crate::log::LocalAccount;
@@ -15,9 +27,9 @@ const AFTER_THE_END: u64 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Moment {
-    /// Each account's own.
+    /// Each account at its own peak.
     Peak,
-    /// Each process's own.
+    /// Each process at its own end.
     End,
     Time(u64),
     Failure {
@@ -27,7 +39,7 @@ pub enum Moment {
     EndOf {
         process: usize,
     },
-    /// Once so many of a process's blocks in an account have come, gone or shrunk.
+    /// After this many of a process's blocks in an account have been allocated, freed or shrunk.
     After {
         process: usize,
         account: LocalAccount,
@@ -35,7 +47,8 @@ pub enum Moment {
     },
     /// Wherever the replay has got to.
     Now,
-    /// One that has passed. Only what its tensors are for may still become known.
+    /// A moment that has passed, and whose holdings are fixed. Only its tensors' roles may still
+    /// change.
     Frozen,
 }
 
@@ -75,7 +88,7 @@ impl Holding {
 
 #[derive(Default, Serialize, Deserialize)]
 struct InAccount {
-    /// How many highs it has had, for `Peak`.
+    /// For `Moment::Peak`, how many new highs the account has had.
     epoch: u64,
     high_bytes: u64,
     total_bytes: u64,
@@ -88,9 +101,10 @@ pub struct Holdings {
     /// By process and origin.
     holdings: Vec<Vec<Holding>>,
     accounts: Vec<InAccount>,
-    /// With their accounts, further blocks that count as held, and that no change touches.
+    /// Further blocks that count as held, each with its account. They come from a checkpoint, and
+    /// no change touches them.
     pub(super) recalled: Vec<(usize, Held)>,
-    /// For the moments other than `Peak`: 1 once it has come.
+    /// For any moment but `Peak`: 0 until the moment comes, and then 1.
     epoch: u64,
 }
 
@@ -116,12 +130,12 @@ impl Holdings {
         }
     }
 
-    /// For `Moment::Now`: holds the present fast, in place of any earlier moment.
+    /// For `Moment::Now`: makes the present state the moment, in place of any earlier one.
     pub(super) fn hold_present(&mut self) {
         self.epoch += 1;
     }
 
-    /// Its moment alone.
+    /// A copy that has only what was held at the moment.
     pub(super) fn frozen(&self) -> Self {
         let account = |it: &InAccount| InAccount {
             tensors: it.tensors.at(self.epoch),

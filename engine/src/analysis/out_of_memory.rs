@@ -3,11 +3,13 @@
 use crate::replay::{Account, Failure, Replayed};
 use crate::run::Run;
 
-/// Any allocator leaves a little unused. A cache below this part of the device is not to blame.
+/// Any allocator leaves a little unused. A cache of less than the device's size divided by this is
+/// not to blame.
 const SLIGHT_CACHES_PER_DEVICE: u64 = 50;
-/// The same in a first pass, which would have gone on to ask for an unknown amount.
+/// The divisor in a first pass, where the bar is higher: that pass would have gone on to ask for an
+/// unknown amount.
 const SLIGHT_CACHES_IN_FIRST_PASS: u64 = 5;
-/// Without samples, this part of a device is allowed for its context.
+/// Without samples, the device's size divided by this is allowed for the context.
 const CONTEXTS_PER_DEVICE: u64 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,8 +57,9 @@ pub struct Beside {
 }
 
 impl OutOfMemory {
-    /// Each process offers its last failure that was not recovered from, one on a GPU if it has any.
-    /// A process that then ended badly wins, and among those the first, as the others may follow it.
+    /// Finds the failure to report. Each process offers its last failure that was not recovered
+    /// from, on a GPU if it has one there. A process that then ended badly is preferred. Of
+    /// several, the earliest is taken, because one rank's failure often brings down the others.
     pub(crate) fn find(
         run: &Run,
         replayed: &Replayed,

@@ -1,7 +1,8 @@
-//! A job's real host memory: the sum of its processes' shares of their pages (PSS).
+//! A job's real host memory: the sum of its processes' proportional set sizes (PSS).
 //!
-//! Shares are too dear to read at every sample. Between two readings the last one is carried along by
-//! what RSS tells: new anonymous pages are a process's own, and files are counted once for the job.
+//! PSS costs too much to read at every sample. Between two readings, the last one is adjusted by
+//! the change in RSS. New anonymous pages count in full for their process, and pages of files count
+//! once for the whole job.
 
 use super::thinning::Reading;
 use memhook_common::FastMap;

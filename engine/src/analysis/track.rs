@@ -40,12 +40,13 @@ pub struct Delta {
     pub blocks: i64,
 }
 
-/// Its total holds until the next point's bucket.
+/// One moment of the timeline. Its total is drawn until the bucket of the next point.
 pub struct Point {
     pub bucket: u64,
     pub time_ns: u64,
     pub total_bytes: u64,
-    /// It was asked for, and keeps its details whatever the budget.
+    /// It is a failure, or another moment that was asked for. It keeps its details however tight
+    /// the page's budget is.
     pub is_pinned: bool,
     /// Further changes have the same time, so the time alone does not name it.
     pub is_passing: bool,
@@ -94,7 +95,7 @@ pub struct Track {
     is_high_passing: bool,
     until_high: Sums,
     since_high: Sums,
-    /// Of the points in each stretch of so many buckets, only the fullest keeps its details.
+    /// To save room, only the fullest point in each run of this many buckets keeps its details.
     cell_buckets: u64,
     delta_count: usize,
     max_deltas: usize,

@@ -40,7 +40,8 @@ pub struct LogIndex {
     /// Rows of frames that each hold a sample, as in version 1. There may be millions.
     pub(super) sample_notes: Vec<Range<u64>>,
     pub(super) lanes: BTreeMap<u32, BTreeMap<u32, Chunk>>,
-    /// While the log is being written, later stamps may have causes that we have not seen.
+    /// While the log is being written, records with a later stamp than this are not read yet. They
+    /// may depend on records of other lanes that we have not seen.
     pub(super) horizon: u64,
     pub given_up: GivenUp,
     /// A checkpoint has all that is left of it.
@@ -76,7 +77,8 @@ impl LogIndex {
     }
 
     fn read_header(&mut self, log: &Opened) -> Result<(), LogError> {
-        // Asked first: a log that was finished then is whole in all that we read after.
+        // This is asked before anything is read. If the log was finished by then, all that we read
+        // afterwards is final.
         self.is_being_written = log.is_being_written();
         let mut bytes = Vec::new();
         log.read(0, HEADER_BYTES, &mut bytes)?;
@@ -118,8 +120,9 @@ impl LogIndex {
             |note: &Note| if let Note::Horizon { stamp } = note { Some(*stamp) } else { None };
         self.horizon = self.notes.iter().find_map(noted).unwrap_or(u64::MAX);
         if self.is_being_written {
-            // Whatever caused an event that we have seen was written before it. A second look finds
-            // it in its slot, or in the frame that it has moved to since.
+            // Any record that another one depends on was written before it. So a second scan finds
+            // all the causes of what the first one saw, either in their slots or in the frames that
+            // they have moved to.
             self.horizon = self.latest_stamp();
             self.scan(&log)?;
             self.read_slots(&log)?;

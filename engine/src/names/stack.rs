@@ -53,8 +53,8 @@ impl Frames<'_> {
             .unwrap_or_else(|| self.shown_parts(Parts::of(self.origins, stack)))
     }
 
-    /// A run of stacks mostly differs only inside the interpreter's innermost call. So what lies outside
-    /// that is kept from the last one.
+    /// Consecutive stacks mostly differ only inside the interpreter's innermost call. So the frames
+    /// outside that call are reused from the last stack.
     fn shown_like_last(&mut self, stack: u32) -> Option<Vec<u32>> {
         let (origins, mut shown) = (self.origins, Vec::with_capacity(256));
         let mut links = origins.links(stack);
@@ -89,6 +89,12 @@ impl Frames<'_> {
 
     /// The native frames with the Python ones among them, innermost first. Each native call of the
     /// interpreter runs one group of Python frames.
+    ///
+    /// ```text
+    /// native   malloc  at::empty  _PyEval_EvalFrame  THPFunction_apply  _PyEval_EvalFrame  main
+    /// Python                      [forward]                             [step, train]
+    /// result   malloc  at::empty  forward            THPFunction_apply  step  train        main
+    /// ```
     pub fn woven(&mut self, Parts { native, python, cut, .. }: &Parts) -> Vec<u32> {
         let origins = self.origins;
         let is_entry = |frame: &u32| {

@@ -1,6 +1,7 @@
 //! What a binary's file name says about it.
 
-/// These only pass requests on, so they are never who asked.
+/// Libraries that only pass a request on to the allocator or the driver. `top --by library` looks
+/// past them, for the one that asked.
 const CONDUITS: &[&str] = &[
     "libc.so",
     "libc-2.",

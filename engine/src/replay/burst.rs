@@ -5,7 +5,7 @@ use super::accounts::Accounts;
 use super::change::{Change, Kind};
 use super::heap::HEAP;
 
-/// One process's heap allocations and frees, in a row and at one time.
+/// Consecutive heap allocations and frees of one process, which all have the same time.
 #[derive(Clone, Copy)]
 pub struct Burst<'a> {
     pub process: usize,

@@ -21,26 +21,29 @@ use memhook_format::record::{ALLOCATIONS_TO_RECOVER, Layer, Place, failure_flags
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 
-/// Beyond twice this, the failures between the first and the latest so many are only counted.
+/// This many of the first failures are listed, and as many of the latest. Any in between are only
+/// counted.
 const KEPT_AT_EACH_END: usize = 5_000;
 const MAX_EPISODES: usize = 64;
 const MAX_ATTEMPTS: usize = 1024;
-/// A block can stand in for one that is up to so many times as large.
+/// A smaller block counts as a successful retry if the failed request was at most this many times
+/// its size.
 const MAX_SHRINKING: u64 = 4;
-/// On the host, an error message alone takes blocks below this, so they show nothing.
+/// On the host, a block below this size is no sign of recovery, since printing an error allocates
+/// such blocks too.
 const INCIDENTAL_BYTES: u64 = 256 << 10;
-/// Nor does a mapping up to this size, as Python takes for its small objects.
+/// Nor is a mapping up to this size, which Python makes for its small objects at any time.
 const MAX_ARENA_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
-    /// Rises in each process, with gaps.
+    /// Identifies the failure within its process. Numbers rise, but have gaps.
     pub number: u64,
     pub time_ns: u64,
     pub account: LocalAccount,
     pub bytes: u64,
     pub origin: u32,
-    /// The program got over it: by a retry, with a smaller block, or without.
+    /// The program went on: after a retry, with a smaller block, or without the block.
     pub is_recovered: bool,
     /// The thread went on to get a far smaller block of the same account.
     went_on: bool,
@@ -52,7 +55,7 @@ pub struct Failure {
     pub reserved_bytes: Option<u64>,
     /// The `driver` total of the same device, if it is known.
     pub driver_bytes: Option<u64>,
-    /// These three are only for a framework's failure.
+    /// This field and the next two are set only for a framework's failure.
     pub earlier: Option<EarlierAttempt>,
     pub pins: Vec<Pin>,
     pub has_expandable_segments: bool,
@@ -67,7 +70,7 @@ impl Failure {
 /// A call that allocates, or fails to.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Call {
-    /// Its serial number.
+    /// The serial number of the calling thread.
     pub thread: u64,
     /// The fingerprint of the Python stack that it was made from, or 0.
     pub python_stack: u64,
@@ -79,7 +82,7 @@ pub struct Call {
 struct Episode {
     last: Call,
     numbers: Vec<u64>,
-    /// How many of the thread's allocations since then could not settle it.
+    /// How many allocations the thread has made on that device since, without recovering by them.
     passed_count: u8,
     /// The thread has since got a far smaller block, which may be enough for the tensor that it wanted.
     got_less: bool,
@@ -96,7 +99,8 @@ pub struct Failures {
     attempts: VecDeque<(u64, Call)>,
 }
 
-/// Whether a program falls back from the one to the other, as from pinned to plain memory.
+/// Whether this call could be a program's fallback for a failure in the account `failed`, as plain
+/// memory is for pinned memory.
 fn is_substitute(failed: LocalAccount, Call { account, bytes, .. }: Call) -> bool {
     match failed.place() {
         Place::Host => account.place() == Place::Host && bytes > MAX_ARENA_BYTES,
@@ -225,8 +229,9 @@ impl Failures {
         self.episodes = episodes;
     }
 
-    /// For a process that has exited normally. A request that `could_ever_fit` no device is more
-    /// likely a wrong size than a workspace, and stays a failure.
+    /// Called for a process that has exited normally: a failure counts as recovered if its thread
+    /// went on with a far smaller block. But a request that could never fit the device is more
+    /// likely a wrong size than an optional workspace, and stays a failure.
     pub fn recover_where_it_went_on(&mut self, could_ever_fit: impl Fn(&Failure) -> bool) {
         for failure in &mut self.kept {
             failure.is_recovered |= failure.went_on && could_ever_fit(failure);

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 pub const HEAP: LocalAccount = LocalAccount::on_host(Layer::Heap);
 /// glibc may give a block of this size a mapping of its own. A smaller one is always in an arena.
 pub const MALLOC_MAPS_FROM_BYTES: u64 = 128 << 10;
-/// In place of a size that is in `huge`. A watched block has it too, so that others pay for no test.
+/// Stands in place of the size of a block whose real size is in `huge`. A watched block is stored
+/// in the same way, so that freeing an ordinary block needs only one test.
 const HUGE: u32 = u32::MAX;
 
 #[derive(Default, Serialize, Deserialize)]

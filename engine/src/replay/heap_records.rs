@@ -1,4 +1,4 @@
-//! What a row of one lane's heap records does. Nothing else happens between them.
+//! A fast path for consecutive heap records of one lane, with no other record between them.
 
 use super::books::Books;
 use super::heap::{HEAP, Heap};

@@ -1,7 +1,9 @@
-//! Heap blocks by address, for many millions of changes.
+//! Heap blocks by address, made for many millions of changes.
 //!
-//! Most blocks die young, and their addresses are soon given out again. So a small table knows the
-//! latest addresses, live or free, and the large one is asked only about the others.
+//! Most blocks die young, and malloc soon gives their addresses out again. So there are two tiers.
+//! `recent` is a small direct-mapped table that fits the processor's cache. It remembers the latest
+//! addresses, even once they are free, so that reusing one touches nothing else. A live block that
+//! is pushed out of it moves to the large hash table, `older`.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::collections::HashMap;
@@ -29,10 +31,10 @@ impl Default for HeapTable {
 }
 
 impl HeapTable {
-    /// Gives the block that was there.
+    /// Returns the block that was live at this address before, if any.
     #[inline(always)]
     pub fn insert(&mut self, address: u64, block: Block) -> Option<Block> {
-        // Neighbours stay neighbours, which the processor's caches like.
+        // Neighbouring addresses get neighbouring entries, which suits the processor's caches.
         let hash = (address >> 4) + ((address >> 16).wrapping_mul(ODD) >> 40);
         let position = hash as usize & (self.recent.len() - 1);
         let (old_address, mut old) =

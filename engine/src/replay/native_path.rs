@@ -38,9 +38,9 @@ impl Module {
 pub struct NativePath {
     /// Return addresses, outermost first.
     addresses: Vec<u64>,
-    /// The stack nodes of the first so many.
+    /// The stack nodes that have been made so far, for the outermost frames.
     nodes: Vec<u32>,
-    /// So many from the outermost on are known not to be in a binary that may be own code.
+    /// This many of the outermost frames are known not to be the user's own code.
     foreign_count: usize,
     /// By start.
     modules: Vec<Module>,

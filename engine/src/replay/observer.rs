@@ -31,7 +31,7 @@ pub trait Observer {
     /// For every `Kind` but `Event`.
     fn step(&mut self, step: &Step);
 
-    /// Must come to the same as its steps.
+    /// An override must have the same effect as calling `step` for each of the burst's changes.
     fn burst(&mut self, burst: &Burst) {
         for step in burst.steps() {
             self.step(&step);
@@ -40,7 +40,7 @@ pub trait Observer {
 
     fn event(&mut self, _process: usize, _event: Event, _change: &Change) {}
 
-    /// The replay has reached `Request::from_ns`. What came before only set the scene.
+    /// The replay has reached `Request::from_ns`. Earlier changes only built up what was live then.
     fn open_window(&mut self, _time_ns: u64) {}
 
     /// Shows a process's origins so far, before any change that refers to the new ones.
@@ -49,7 +49,8 @@ pub trait Observer {
     /// Only the origins that are passed to `new_id` stay, under the ids that it gives.
     fn renumber_origins(&mut self, _process: usize, _new_id: &mut dyn FnMut(u32) -> u32) {}
 
-    /// Follows that, for an observer that needs no origin to stay. By old id, the new one or 0.
+    /// Is called after `renumber_origins`, for an observer that keeps no origin alive itself. The
+    /// list is indexed by old id, and has the new id, or 0 for an origin that was dropped.
     fn learn_new_ids(&mut self, _process: usize, _new_ids: &[u32]) {}
 
     /// Asked now and then; true ends the replay early.

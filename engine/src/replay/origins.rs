@@ -22,7 +22,7 @@ pub struct Origin {
     pub traits: u32,
 }
 
-/// Up to Python 3.9, and since.
+/// The size of pymalloc's arenas up to Python 3.9, and in later releases.
 pub const PYTHON_ARENA_BYTES: [u64; 2] = [256 << 10, 1 << 20];
 
 /// A frame as the log has it, before any name is looked up.
@@ -213,8 +213,9 @@ impl Origins {
         if code < HeapApi::ALL.len() as u64 { code as u32 + 1 } else { 0 }
     }
 
-    /// A new stack is mostly a chain of new nodes. One that directly follows its parent is found
-    /// there, which keeps most nodes out of the hash table and its cache misses.
+    /// A new stack is mostly a chain of new nodes, each stored right after its parent. Such a node
+    /// is found by looking there, which keeps most nodes out of the hash table and saves its cache
+    /// misses.
     #[inline(always)]
     pub(super) fn stack(&mut self, parent: u32, link: Link) -> u32 {
         let node = StackNode::new(parent, link);

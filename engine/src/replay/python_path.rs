@@ -22,7 +22,8 @@ struct Code {
     is_pool: bool,
 }
 
-/// A frame, with what holds of the path up to it. Depths count from 1, and 0 is none.
+/// A frame, with facts about the path from the outermost frame down to it. Depths count from 1, and
+/// 0 means that there is no such frame.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Level {
     frame: RawFrame,
@@ -45,7 +46,7 @@ pub struct PythonPath {
     codes: Vec<Code>,
     /// Outermost first.
     levels: Vec<Level>,
-    /// The stack nodes of the first so many.
+    /// The stack nodes that have been made so far, for the outermost frames.
     nodes: Vec<u32>,
     /// What `for_line` last kept, and gave.
     last_for_line: ([Option<RawFrame>; 3], u32),
@@ -194,7 +195,8 @@ impl PythonPath {
             let Level { caller_depth, own_depth, import_depth, .. } = innermost;
             let kept = match [caller_depth, own_depth, import_depth].map(|it| self.frame_at(it)) {
                 [_, None, import] => [None, import, Some(innermost.frame)],
-                // An import's memory needs no caller, and has too many.
+                // An import's caller is left out. It is never shown, and would multiply the number
+                // of stacks.
                 [_, own, import @ Some(_)] => [None, own, import],
                 kept => kept,
             };

@@ -11,7 +11,8 @@ use memhook_format::chunk::Malformed;
 use memhook_format::record::{Layer, Phase, Place, Role};
 use serde::{Deserialize, Serialize};
 
-/// Each census names the live ones again, so the table may start over.
+/// At this size, `outside_weights` is emptied. That loses little, because the recorder labels all
+/// live weights again each time it reads a tree of modules.
 const MAX_OUTSIDE_WEIGHTS: usize = 1 << 18;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -19,21 +20,24 @@ pub struct Tensor {
     pub serial: u64,
     pub charge: Charge,
     pub role: Role,
-    /// See `Phases`.
+    /// The run of a phase in which it was allocated. If it is freed in the same one, it is a
+    /// temporary. See `Phases`.
     stretch: u64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Tensors {
-    /// By the account that the record names, which may only say "where the address is", and the
-    /// address.
+    /// Keyed by the account as the record names it, and the address. That account may have no
+    /// device, and only mean "wherever this address lies".
     live: FastMap<(LocalAccount, u64), Tensor>,
-    /// Those that PyTorch has used. A label names only an address.
+    /// The accounts in which PyTorch has made tensors. A label gives only an address, so each of
+    /// these is tried.
     torch_accounts: Vec<LocalAccount>,
-    /// By address, the modules of weights that are no blocks of PyTorch's, as in a mapped file.
+    /// The modules of weights that lie outside PyTorch's allocator, as in a mapped file, by their
+    /// address.
     outside_weights: FastMap<u64, u32>,
     pub last_serial: u64,
-    /// Stands in for that in an event that has no known address.
+    /// The account of the last tensor. It is the best guess for an event whose address is unknown.
     last_account: Option<LocalAccount>,
     /// What the framework has last said that an account's tensors take.
     last_reported: Option<(LocalAccount, u64)>,
@@ -64,7 +68,8 @@ impl Tensors {
         Ok(())
     }
 
-    /// With `origins`, a temporary's last origin says that it was one.
+    /// If `origins` is given and the tensor was a temporary, its free gets an origin with that
+    /// role.
     pub fn free(
         &mut self,
         books: &mut Books,
@@ -118,7 +123,7 @@ impl Tensors {
         [address, module, owner]: [u64; 3],
     ) {
         let owners = (owner != 0).then(|| self.module_of_weights(origins, owner)).flatten();
-        // An input that needs a gradient has one too.
+        // An input with `requires_grad` gets a gradient too, but only a parameter's has this role.
         if role == Role::Gradients && owner != 0 && owners.is_none() {
             return;
         }
@@ -127,13 +132,15 @@ impl Tensors {
             return self.note_outside(address, role, module);
         };
         let old = origins.traits_of(tensor.charge.origin);
-        // Checkpointing saves again what it was given, such as a mask. The forward pass did not.
+        // While it recomputes, checkpointing saves older tensors too, such as a mask. The forward
+        // pass did not save those, so they are no activations.
         let is_older = old.phase != Phase::Backward && !phases.is_running(tensor.stretch);
         let is_number = tensor.role == Role::Temporary;
         if role == Role::Activations && (is_number || (is_older && phases.is_in_backward())) {
             return;
         }
-        // A bucket holds the gradients of many modules.
+        // A bucket of DDP holds the gradients of many modules, and belongs to the module around
+        // them all.
         let is_shared = owners.is_some() && role == tensor.role;
         let shared = is_shared.then(|| origins.modules.around(old.module, module)).flatten();
         let module = if module == 0 { old.module } else { shared.unwrap_or(module) };

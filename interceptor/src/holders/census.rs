@@ -1,4 +1,4 @@
-//! One census: the roots in their order, and the records.
+//! Takes one census: searches from each kind of root in turn, and logs the holders that it finds.
 
 use super::graph::{Edge, Graph, Map, Vertex, push};
 use super::paths::{Holder, Paths};
@@ -13,10 +13,11 @@ use crate::recorder::lane::Timing;
 use crate::recorder::{self, Scope};
 use memhook_format::record::{CensusOccasion, Record, holder_flags};
 
-/// Paths are small blocks, for which a lack of memory is fatal. So this much must be free first.
+/// Building the paths makes small allocations that abort if they fail. So this much memory must be
+/// available before that starts.
 const ROOM_FOR_PATHS_BYTES: usize = 8 << 20;
-/// So many tensors that no variable names are likely to be the operands of running expressions. Only
-/// a search of all objects could prove it.
+/// If at most this many tensors are left that no variable names, they are probably the operands of
+/// running expressions. Only a search of all objects could prove that.
 const MAX_OPERANDS: usize = 4;
 
 /// A name in `sys.modules`, and its module.
@@ -46,7 +47,8 @@ pub fn take(
         graph.move_deadline(allowance.deadline_ns);
     }
     if !has_searched_own || is_enough || search_other_roots(&modules, &mut search).is_none() {
-        // A periodic one that names little would only hide a better one.
+        // A periodic census that explains few of the tensors is dropped, as it would hide a better
+        // one.
         (is_enough || graph.is_late() && (lacks_few || !is_periodic)).then_some(())?;
         search.cut_short()?;
     }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
 /// Lower highs are not worth a census of their own.
 pub const MIN_HIGH_BYTES: i64 = 1 << 20;
-/// A swing is measured in these parts.
+/// The distance from the total's low to its high, its *swing*, is divided into this many parts.
 const PARTS: i64 = 8;
 const MAX_SLACK_PARTS: i64 = 4;
 
@@ -24,7 +24,8 @@ pub struct Level {
     threshold: AtomicI64,
     /// The most that a census has seen.
     counted: AtomicI64,
-    /// How often a high was over before its census. Each time one more part of the swing is near.
+    /// How often a high had passed before its census could start. After each miss, one more part of
+    /// the swing counts as near the high.
     missed_count: AtomicI64,
 }
 
@@ -50,7 +51,7 @@ impl Level {
         self.high.load(Relaxed) > 0
     }
 
-    /// Each return is told once.
+    /// Reports each return to the high only once.
     pub fn take_return(&self) -> Option<Return> {
         let [total, high, low] = [&self.total, &self.high, &self.low].map(|it| it.load(Relaxed));
         let part = (high - low) / PARTS;

@@ -6,7 +6,7 @@ use super::steps;
 use memhook_format::record::{MAX_TEXT_BYTES, holder_flags};
 
 const MAX_STEPS: u32 = 24;
-/// Beyond so many, new paths end where they leave the known ones.
+/// Once there are this many parts, a new path is cut off where it leaves the known ones.
 const MAX_PARTS: usize = 20_000;
 /// It stands for steps that are left out. The next step's own dot makes it three.
 const GAP: &[u8] = b"..";
@@ -120,8 +120,9 @@ impl<'a, 'g> Paths<'a, 'g> {
         holder
     }
 
-    /// A named step that comes again from the same class is a linked structure. The path goes back
-    /// to its first time, so that a chain of any length is one holder.
+    /// If a named step is taken a second time from the same class, this is a linked structure such
+    /// as `node.next.next`. The path then goes back to the first such step, so that a chain of any
+    /// length is one holder.
     fn extend(&mut self, path: PathId, text: Vec<u8>, class: usize) -> PathId {
         let is_same = |part: &Part| part.class == class && part.text == text && text != steps::ANY;
         let first_time = self.lineage(path).find(|&id| is_same(&self.parts[id as usize]));

@@ -10,12 +10,12 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 
 const MS: u64 = 1_000_000;
 const BUDGET_PER_MILLE: u64 = 50;
-/// Until a census has been timed. It takes about this long after `import torch`.
+/// The expected cost until a census has been timed. One takes about this long after `import torch`.
 const ASSUMED_COST_NS: u64 = 20 * MS;
 /// A search of all objects takes up to so many times as long as a census that needs none.
 const FULL_SEARCH_FACTOR: u64 = 6;
 const MIN_LEAP_BYTES: i64 = 64 << 20;
-/// Between routine ones lies a sixteenth of the run so far, within these limits.
+/// The time between routine censuses is a sixteenth of the run so far, within these limits.
 const MIN_INTERVAL_NS: u64 = 250 * MS;
 const MAX_INTERVAL_NS: u64 = 60_000 * MS;
 /// The one at exit may take this long, however short the run, unless the process was forked.
@@ -23,7 +23,8 @@ const MIN_EXIT_ALLOWANCE_NS: u64 = 1000 * MS;
 /// So many out-of-memory errors get a census whatever it costs.
 const FREE_FAILURES: u64 = 3;
 
-/// Why a periodic census is wanted. The value is its share of the run, per mille.
+/// Why a periodic census is wanted. It is taken only while all censuses have used less than this
+/// many thousandths of the run.
 #[derive(Clone, Copy)]
 enum Wish {
     Routine = 10,

@@ -21,7 +21,8 @@ intercept!("closefrom", close_from);
 intercept!("dup2", dup2);
 intercept!("dup3", dup3);
 
-/// `concerns` gets our descriptor's number. A call that does not concern it goes on by a jump.
+/// `concerns` is given the number of the log's descriptor, and tells whether this call could close
+/// it. If not, the hook jumps straight to the real function.
 fn forward(call: Call, next: &Next, concerns: impl FnOnce(i32) -> bool) -> Outcome {
     let Some(real) = next.find() else {
         process::set_errno(libc::ENOSYS);

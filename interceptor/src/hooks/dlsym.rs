@@ -1,7 +1,8 @@
 //! `dlsym`, through which most programs find CUDA.
 //!
-//! glibc takes the scope of a lookup from the return address. So a lookup that does not concern us
-//! goes on by a jump, as if we were not there.
+//! glibc decides which libraries to search from its caller's return address. So a lookup that does
+//! not concern us must jump to the real function and not call it, which keeps the program's return
+//! address.
 
 use super::next::next_functions;
 use super::{cuda, frameworks, heap, mapping, routes};

@@ -31,7 +31,8 @@ const UNDECIDED: u8 = 0;
 const DIRECT: u8 = 2;
 /// Another allocator, whose own calls of malloc and mmap must not be counted again.
 const GUARDED: u8 = 4;
-/// In this mode and the other odd ones, calls go straight on.
+/// The heap is not recorded here. In this mode, and in all others with an odd number, a hook jumps
+/// straight to the real function.
 const OFF: u8 = 1;
 /// A sanitizer's allocator, which reports its blocks to `sanitizers`.
 const SANITIZED: u8 = 3;
@@ -166,7 +167,8 @@ fn reallocate(api: HeapApi, old: usize, bytes: usize) -> usize {
     else {
         return allocate(api, bytes, real);
     };
-    // Another thread may be given the old address before the real call returns.
+    // The free must be stamped now, because another thread may be given the old address before the
+    // real call returns.
     let before = lane.now(Timing::Rough);
     let new = in_allocator(real);
     if new == 0 && bytes != 0 {

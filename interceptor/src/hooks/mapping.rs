@@ -24,7 +24,8 @@ next_functions! {
 
 const FAILED: usize = usize::MAX;
 const MREMAP_DONTUNMAP: i32 = 4;
-/// Until this is set, no `mprotect` can matter. A JIT makes many.
+/// Set once the program has made a `PROT_NONE` mapping. Until then no `mprotect` can change a
+/// total, and skipping them matters since a JIT makes many.
 static HAS_RESERVATIONS: AtomicBool = AtomicBool::new(false);
 
 /// False inside another hooked call, which counts the memory itself.
@@ -33,7 +34,8 @@ fn is_programs_own() -> bool {
     !(heap::is_off() || state.is_in_allocator.get() || state.is_in_hooked_call.get())
 }
 
-/// Whoever unmaps a counted range ends it, so this also holds inside other hooked calls.
+/// An unmapping is recorded even inside another hooked call, since it may end a range that was
+/// counted.
 fn lane_for_unmapping() -> Option<Entered> {
     if heap::is_off() { None } else { recorder::enter(Scope::Host) }
 }

@@ -18,7 +18,7 @@ pub const fn c_string(text: &'static str) -> &'static CStr {
     }
 }
 
-/// One calling module's way to the function.
+/// Which real function the calls from one module go to.
 struct Route {
     callers: std::ops::Range<usize>,
     function: AtomicUsize,

@@ -76,7 +76,8 @@ fn begin_stack(OwnedStack { bytes, is_joinable }: OwnedStack) {
     }
 }
 
-/// `(handle, ..)`. A join may wait and be cancelled, so it goes on by a jump and is taken to succeed.
+/// For `pthread_join` and `pthread_detach`, whose first argument is the handle. A join may wait and
+/// be cancelled, so the hook jumps to the real function and assumes that it succeeds.
 fn release(call: Call, next: &Next) -> Outcome {
     if config::get().is_some_and(records_stacks) {
         write_of_stack(&Record::ThreadRelease { handle: call.argument(0) as u64 });
@@ -138,7 +139,8 @@ extern "C-unwind" fn create(call: Call) -> Outcome {
         }));
         call.replace_argument(2, start_thread as *const () as usize);
         call.replace_argument(3, start as usize);
-        // A sanitizer's reports name its caller, which is worth losing the box after a failure.
+        // A sanitizer's reports name the caller of `pthread_create`, so we must jump there and
+        // leave no frame. If the call then fails, our box leaks, which is the lesser harm.
         if config.sanitizer.is_some() {
             return Outcome::passing_on_to(real);
         }

@@ -3,9 +3,9 @@
 //! This file depends on nothing, so that `tests/hand_over.rs` can model-check it.
 
 /// A bounded queue that never waits.
-pub trait Queue<Parcel> {
-    fn try_send(&self, parcel: Parcel) -> Result<(), Parcel>;
-    fn try_recv(&self) -> Option<Parcel>;
+pub trait Queue<Spare> {
+    fn try_send(&self, spare: Spare) -> Result<(), Spare>;
+    fn try_recv(&self) -> Option<Spare>;
     fn length(&self) -> usize;
 }
 
@@ -14,7 +14,7 @@ pub trait Flag {
     fn release(&self);
 }
 
-/// Each queue must have room for all the parcels that exist.
+/// Each queue must have room for all the spare slots that exist.
 pub struct Channel<Q, F> {
     pub full: Q,
     pub empty: Q,
@@ -22,18 +22,19 @@ pub struct Channel<Q, F> {
 }
 
 impl<Q, F: Flag> Channel<Q, F> {
-    /// Queues `parcel`, and unless another thread is flushing, writes what is queued. A parcel that
-    /// stays behind is safe in the journal. So is one that `write` refuses, as it is never reused.
-    pub fn send<Parcel>(&self, parcel: Parcel, mut write: impl FnMut(&mut Parcel) -> bool)
+    /// Queues a slot that holds a full chunk. Then, unless another thread is flushing, it writes
+    /// all that is queued. A chunk that stays in the queue is still safe in the journal. So is one
+    /// that `write` refuses, because its slot is never reused.
+    pub fn send<Spare>(&self, spare: Spare, mut write: impl FnMut(&mut Spare) -> bool)
     where
-        Q: Queue<Parcel>,
+        Q: Queue<Spare>,
     {
-        let mut deliver = |mut parcel| {
-            if write(&mut parcel) {
-                _ = self.empty.try_send(parcel);
+        let mut deliver = |mut spare| {
+            if write(&mut spare) {
+                _ = self.empty.try_send(spare);
             }
         };
-        _ = self.full.try_send(parcel).map_err(&mut deliver);
+        _ = self.full.try_send(spare).map_err(&mut deliver);
         if self.is_flushing.try_take() {
             // Only what is there now, or busy threads could keep this one from its own work.
             let queued = self.full.length();

@@ -15,13 +15,13 @@ static WIPED_ON_FORK: StaticRef<StaticRef<Recorder>> = StaticRef::none();
 static LATEST: StaticRef<Recorder> = StaticRef::none();
 static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 
-/// The recorder, if that takes no work to tell.
+/// The recorder, on the fast path. `None` if it has yet to start, or if this may be a forked child.
 #[inline(always)]
 pub fn peek() -> Option<&'static Recorder> {
     WIPED_ON_FORK.get()?.get()
 }
 
-/// Starts none, and so may give a parent's.
+/// The most recent recorder. This never starts one, so in a forked child it may be the parent's.
 #[inline(always)]
 pub fn latest() -> Option<&'static Recorder> {
     LATEST.get()

@@ -1,6 +1,6 @@
 //! A lane: one sequence of chunks, written by one thread at a time.
 
-use super::{Recorder, Scope, parcel};
+use super::{Recorder, Scope, chunk_writer};
 use crate::raw::journal::Slot;
 use crate::raw::private_stack::PrivateStack;
 use crate::raw::{clock, process, thread};
@@ -13,15 +13,18 @@ pub type Event<'a> = Record<&'a [u8]>;
 
 /// A host block from this size is worth a reading of the clock, and a stack in `large` mode.
 pub const LARGE_BYTES: usize = 64 << 10;
-/// A chunk with this many interruptions by other threads, filled this fast, means contention.
+/// If other threads took a stamp this many times while one chunk filled, and within the time below,
+/// then cores are fighting over the stamp counter.
 const CONTENDED_GAPS: u32 = 1000;
 const CONTENDED_CHUNK_NS: u64 = 10_000_000;
-/// After so many chunks, a lane's small first slot gives way to one of full size.
+/// A lane starts with a small slot, to keep the logs of short processes small. After this many
+/// chunks it gets one of full size.
 const MAX_SMALL_CHUNKS: u32 = 8;
 /// A clock stamp shifted by this changes about every 4 ms, as the coarse clock does.
 const TICK_SHIFT: u32 = 19;
 
-/// An event's place in the order. The lane must take no later one before this is used.
+/// An event's place in the causal order. Write its record before the lane takes another stamp,
+/// because the stamps within a lane must never go down.
 #[derive(Clone, Copy)]
 pub struct Stamp(u64);
 
@@ -44,12 +47,12 @@ pub struct Lane {
     pub private_stack: &'static PrivateStack,
     slot: Slot,
     encoder: Encoder,
-    /// Of the last record, or of the last one taken.
+    /// The latest stamp that this lane has taken.
     stamp: u64,
     tick: u64,
     gaps_in_chunk: u32,
     chunk_start_ns: u64,
-    backoff: parcel::Backoff,
+    backoff: chunk_writer::Backoff,
     thread_name: [u8; 16],
     /// The log refused a chunk, which stays in the slot.
     is_stuck: bool,
@@ -72,13 +75,13 @@ impl Lane {
             tick: 0,
             gaps_in_chunk: 0,
             chunk_start_ns: 0,
-            backoff: parcel::Backoff::new(recorder.config.records_host),
+            backoff: chunk_writer::Backoff::new(recorder.config.records_host),
             thread_name: [0; 16],
             is_stuck: false,
         }
     }
 
-    /// A new lane in this one's slot, whose records are given up.
+    /// Starts a new lane in this one's slot. The records in the slot are lost.
     pub(super) fn start_over(self) -> Self {
         Self::new(self.recorder, self.slot, self.private_stack)
     }
@@ -191,7 +194,7 @@ impl Lane {
         }
         let ship = |lane: &mut Self| {
             if !lane.slot.is_small() {
-                return recorder.courier.ship(
+                return recorder.chunk_writer.ship(
                     &recorder.log,
                     &mut lane.slot,
                     &mut lane.backoff,
@@ -199,11 +202,11 @@ impl Lane {
                 );
             }
             let fits = chunk::room_needed(&record) <= lane.slot.shared.capacity_bytes();
-            parcel::write_chunk(&recorder.log, &mut lane.slot, None)?;
+            chunk_writer::write_chunk(&recorder.log, &mut lane.slot, None)?;
             if fits && lane.slot.id().sequence < MAX_SMALL_CHUNKS {
                 return Ok(());
             }
-            // The program may be out of memory, and the small slot must then do.
+            // If no larger slot can be mapped, go on with the small one as long as the record fits.
             let grown = recorder.log.new_slot().map(|slot| lane.slot = slot);
             grown.or_else(|cause| if fits { Ok(()) } else { Err(cause) })
         };
@@ -219,7 +222,7 @@ impl Lane {
     pub(super) fn save_now(&mut self) {
         if self.encoder.length_bytes() > 0 {
             self.start_next_chunk(|lane| {
-                parcel::write_chunk(&lane.recorder.log, &mut lane.slot, None)
+                chunk_writer::write_chunk(&lane.recorder.log, &mut lane.slot, None)
             });
         }
     }

@@ -14,7 +14,7 @@ const MAX_UNCHECKED_BYTES: u64 = 4 << 20;
 #[derive(Clone, Copy)]
 pub enum Room {
     Plenty,
-    /// What is left is kept for the device layers.
+    /// Little room is left. The host's layers stop, so that the devices' can go on.
     Tight(LossCause),
     Exhausted(LossCause),
 }
@@ -25,7 +25,8 @@ pub struct Limits {
     given_up_bytes: AtomicU64,
     /// Once the cap has refused a frame, no room that is made later may let a further one in.
     is_capped: AtomicBool,
-    /// The disk need not be asked again until the log is this long. On a network that is slow.
+    /// The disk's free space need not be checked again until the log is this long. On a network
+    /// file system that check is slow.
     disk_checked_until: AtomicU64,
 }
 

@@ -127,7 +127,8 @@ impl LogFile {
         Ok((open, offset))
     }
 
-    /// For a new lane. A build starts thousands of processes that write next to nothing.
+    /// The slot for a new lane. It is small, because a build starts thousands of processes that log
+    /// next to nothing.
     pub fn first_slot(&self) -> Result<Slot, LossCause> {
         let left_bytes = SHORT_LOG_BYTES.saturating_sub(self.reserved_bytes.load(Relaxed));
         let bytes = if left_bytes >= MIN_SLOT_BYTES { left_bytes } else { 2 * MIN_SLOT_BYTES };
@@ -142,7 +143,8 @@ impl LogFile {
         let mut pages = Mapping::anonymous(slot_bytes).map_err(|_| LossCause::NoMemory)?;
         let mut offset_in_page = 0;
         if self.header.is_mapped {
-            // Writing zeros claims the blocks now. A store into a hole of a full disk is a SIGBUS.
+            // Writing zeros makes the file system allocate the blocks now. Otherwise a later store
+            // into the mapping would raise SIGBUS if the disk were full.
             let zeros = &pages.bytes_mut()[FRAME_HEADER_BYTES..];
             let placed = self.place(&FrameHeader::journal(zeros.len()), zeros);
             pages.unmap();

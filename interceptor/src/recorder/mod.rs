@@ -1,9 +1,18 @@
 //! Gets records from hooks into the log, so that each is safe once its hook returns.
 //!
-//! A thread writes to a `Lane` of its own, whose current chunk lies in a journal slot of the file.
-//! Full chunks go through the `Channel` and become frames.
+//! ```text
+//! thread ─▶ Lane ─▶ journal slot ──full──▶ ChunkWriter ─▶ Channel ─▶ frame at the file's end
+//!                   (a shared mapping      (compresses)
+//!                    of the log file)
+//! ```
+//!
+//! A *lane* is one thread's sequence of records. It gathers them into a *chunk*, which lies in a
+//! *journal slot*: a part of the log file that is mapped into memory. The kernel writes that
+//! mapping out even if the process is killed. A full chunk is appended to the file as a *frame*,
+//! and only then is its slot used again.
 
 mod channel;
+mod chunk_writer;
 pub mod current;
 mod descriptor;
 pub mod lane;
@@ -11,7 +20,6 @@ mod lane_pool;
 mod limits;
 mod live_header;
 mod log_file;
-mod parcel;
 mod process_info;
 mod reserve;
 mod stamps;
@@ -23,10 +31,10 @@ use crate::config::Config;
 use crate::raw::per_thread::Pool;
 use crate::raw::private_stack::PrivateStack;
 use crate::raw::{clock, process, signals};
+use chunk_writer::ChunkWriter;
 use log_file::LogFile;
 use memhook_format::header::{Ending, LossCause};
 use memhook_format::note::Note;
-use parcel::Courier;
 use reserve::Reserve;
 use stamps::Stamps;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
@@ -37,7 +45,7 @@ pub struct Recorder {
     pid: u32,
     log: LogFile,
     stamps: Stamps,
-    courier: Courier,
+    chunk_writer: ChunkWriter,
     lanes: Pool<LaneState>,
     lane_count: AtomicU32,
     reserve: Reserve,
@@ -54,14 +62,14 @@ impl Recorder {
             pid: info.pid,
             log: LogFile::create(config, info)?,
             stamps: Stamps::new(start_ns),
-            courier: Courier::new(),
+            chunk_writer: ChunkWriter::new(),
             lanes: Pool::new(),
             lane_count: AtomicU32::new(0),
             reserve: Reserve::default(),
         })
     }
 
-    /// False in a `vfork` child, which shares our memory but not our fate.
+    /// False in a `vfork` child, which shares our memory, but whose exit or exec is not ours.
     pub fn is_this_process(&self) -> bool {
         self.pid == process::pid()
     }

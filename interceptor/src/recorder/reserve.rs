@@ -15,12 +15,13 @@ use std::sync::{Mutex, MutexGuard};
 
 /// What is left free after a failure, for the allocations that show whether its thread recovered.
 const FOLLOW_UP_BYTES: usize = 4096;
-/// The holder has signals blocked and waits for nothing of the program's, so this is a formality.
+/// How long to wait for the lock. Its holder has signals blocked and never waits for the program,
+/// so this limit should never be reached.
 const MAX_WAIT_NS: u64 = 2_000_000_000;
 
 struct ReserveLane {
     state: LaneState,
-    /// Of its frame in the file.
+    /// Where its frame lies in the file.
     offset: u64,
     thread_serial: u64,
     failure_count: u64,

@@ -1,21 +1,30 @@
 //! Stamps put all threads' events in one causal order.
 //!
-//! A lane keeps its stamp for as long as no other takes one, as its own events are in order anyway.
-//! Whoever learns of an event also sees the counter as that event left it, and so takes a higher one.
+//! If thread A frees a block and thread B is then given its address, the reader must see the free
+//! first. Each record therefore has a stamp, and the reader merges the lanes by stamp.
 //!
-//! The counter is cheapest until cores fight over it. Then the process changes to the clock, for
-//! good. Clock stamps are all above counted ones, and a thread that learns of an event from after
-//! the change also sees the change, so the order holds across it.
+//! ```text
+//! counter    1       2               3
+//! lane A     1 1 1 1                 3 3    A lane keeps its stamp while no other takes one,
+//! lane B             2 2 2 2 2 2 2          as its own records are in order anyway.
+//! ```
+//!
+//! A thread that learns of another's event, through a lock in malloc for example, also sees the
+//! counter as that event left it. So it takes a higher stamp.
+//!
+//! The counter is cheap until several cores fight over it. Then the process changes to stamps from
+//! the monotonic clock, for good. Those are all above counted ones, and a thread that learns of an
+//! event from after the change also sees the change. So the order holds across it.
 
 use crate::raw::clock;
 use memhook_format::stamp::{self, CLOCK_UNIT_NS};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-/// It has its cache lines to itself.
+/// Aligned so that no other data shares the counter's cache lines.
 #[repr(align(128))]
 pub struct Stamps {
-    /// The last stamp that it gave. It starts above a new lane's.
+    /// The last stamp that was given out. It starts at 1, above the 0 of a new lane.
     counter: AtomicU64,
     uses_clock: AtomicBool,
     clock_is_coarse: AtomicBool,

@@ -11,7 +11,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 /// How far out a `forward` that was called directly is looked for.
 const MAX_FRAMES_TO_FORWARD: usize = 32;
 
-/// Where that question returns to. Most operators ask it too, from elsewhere.
+/// The address to which that question returns when a module asks it. Most operators ask it too, but
+/// from other addresses.
 static ASKER: AtomicUsize = AtomicUsize::new(0);
 static IS_WATCHED: AtomicBool = AtomicBool::new(false);
 

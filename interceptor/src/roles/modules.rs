@@ -15,14 +15,16 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 type Map<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState>;
 
-/// A census costs this for each module, and each call of a module pays 1. So in the long run a
-/// model has a census once in so many passes.
+/// Censuses are rationed by a running balance. A census is charged this much for each module that
+/// it visits, and each call of a module earns 1. So in the long run a model has one census in this
+/// many passes.
 const COST_PER_MODULE: u64 = 16;
-/// After a change, so many passes have a census that they have not paid for, while the debt is below
-/// its limit.
+/// After a change to the model, this many passes get a census on credit, unless the debt has
+/// reached its limit.
 const EAGER_PASSES: u32 = 8;
 const MAX_DEBT: u64 = 20_000 * COST_PER_MODULE;
-/// What a new or moved parameter pays, and each operator while a model is being built.
+/// What the balance earns for each new or moved parameter, and for each operator while a model is
+/// being built.
 const CHANGE_PAYS: u64 = 8 * COST_PER_MODULE;
 
 struct Root {
@@ -140,7 +142,7 @@ impl Trees<'_> {
         }
         if self.member(module).is_none() {
             self.plant(module);
-            // A loss that is made anew for each step is no news.
+            // A program may make a new loss module in each step. That is no change to the model.
             if self.forest.roots.get(&module.id()).is_some_and(|root| root.module_count > 1) {
                 self.forest.passes_since_change = 0;
             }

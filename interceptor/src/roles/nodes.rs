@@ -4,8 +4,9 @@ use crate::raw::torch::NodeId;
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// A thread's nodes take these in turn, so in a larger graph the oldest have no module. Each holds
-/// a hash of the node's id over its module. Pages that are never used cost nothing.
+/// A ring, whose entries a thread's nodes take in turn. In a graph with more nodes than that, the
+/// oldest lose their module. Each entry has a hash of the node's id in its high bits, and the
+/// module in its low ones. Pages that are never used take no memory.
 static MODULES: [AtomicU64; 1 << 17] = [const { AtomicU64::new(0) }; _];
 
 #[inline(always)]

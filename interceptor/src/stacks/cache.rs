@@ -3,7 +3,7 @@
 use foldhash::fast::FixedState;
 use std::hash::Hash;
 
-/// It starts again once it has `MAX` entries.
+/// A hash map that is emptied whenever it reaches `MAX` entries.
 pub struct Cache<K, V, const MAX: usize>(hashbrown::HashMap<K, V, FixedState>);
 
 impl<K, V, const MAX: usize> Default for Cache<K, V, MAX> {
@@ -37,7 +37,8 @@ impl<K: Hash + Eq, V, const MAX: usize> Cache<K, V, MAX> {
     }
 }
 
-/// For each of `SLOTS` hashes of an address, the latest value. A lookup reads one cache line.
+/// A direct-mapped cache by address: a new entry replaces any other with the same hash. A lookup
+/// reads a single cache line.
 pub struct Recent<V, const SLOTS: usize>(Vec<(usize, Option<V>)>);
 
 impl<V: Copy, const SLOTS: usize> Default for Recent<V, SLOTS> {

@@ -1,17 +1,36 @@
 //! The native and Python stack of each allocation, as a number in the lane's log.
 //!
-//! Each lane has its own tables, so nothing is shared between threads. The reader gives the names.
+//! Each lane has its own tables, so threads share nothing. Only addresses are logged, and the
+//! reader looks up their names later.
+//!
+//! Unwinding a stack at every `malloc` would cost far more than the `malloc`. So a native stack is
+//! found by the first of these ways that works:
+//!
+//! ```text
+//! deep, shallow   Is it a stack that has come before? Hash the stack slots that an earlier
+//!     │ no        walk read. A known hash gives the stack's number, with no walk.
+//!     ▼
+//! last_walk       Unwind, by the rules from `rule_table`, but only until the walk meets a
+//!     │           frame that has not changed since the previous walk.
+//!     ▼
+//! numbers         Has this stack a number already? If not, give it the next one.
+//!     │ new
+//!     ▼
+//! path            Log only the frames in which it differs from the last logged stack.
+//! ```
+//!
+//! A *slot* here is one word of the thread's stack, such as a saved return address.
 
 pub mod cache;
+mod deep;
+mod last_walk;
 mod native;
 mod numbers;
 mod path;
 mod python;
-mod recipes;
 mod rule_table;
 mod rules;
-mod shapes;
-mod trail;
+mod shallow;
 
 pub use python::look_for_interpreter;
 
@@ -63,7 +82,7 @@ pub fn has_caller(state: &mut LaneState, is_wanted: impl Fn(usize) -> bool) -> b
     stacks.native.has_caller(lane, rules::Registers { pc, sp, fp }, is_wanted)
 }
 
-/// The registers belong to a function that is still running.
+/// The registers must be those of a function that is still running, so that its frame can be read.
 #[inline(never)]
 fn from_registers(state: &mut LaneState, [pc, sp, fp]: [usize; 3], operator: Option<&[u8]>) -> u64 {
     let (lane, stacks) = Stacks::of(state);

@@ -1,13 +1,13 @@
-//! Native stacks: recognised by their recipe or their shape, or else walked as far as they differ from the last.
+//! Finds the number of the current native stack. The parent module explains the steps.
 
 use super::MAX_FRAMES;
+use super::deep::DeepStacks;
+use super::last_walk::{LastWalk, Reached};
 use super::numbers::{self, NO_STACK, Numbers, StackNumber};
 use super::path::Path;
-use super::recipes::Recipes;
 use super::rule_table::RuleTable;
 use super::rules::{Registers, Rule, Step};
-use super::shapes::{MAX_SHALLOW_SLOTS, Shapes};
-use super::trail::{Reached, Trail};
+use super::shallow::{MAX_SHALLOW_SLOTS, ShallowStacks};
 use crate::raw::elf;
 use crate::raw::stack::StackReader;
 use crate::recorder::lane::Lane;
@@ -16,11 +16,12 @@ use memhook_format::record::{CUT_FRAME, Record};
 #[derive(Default)]
 pub struct Unwinder {
     rules: RuleTable,
-    /// The last rules of our own code, innermost first, which nearly every stack starts with.
+    /// The unwind rules that were last used for memhook's own frames, innermost first. Nearly every
+    /// stack starts with the same ones, so this saves their lookups.
     own_rules: [Option<(usize, Rule)>; 4],
-    recipes: Recipes,
-    shapes: Shapes,
-    trail: Trail,
+    deep: DeepStacks,
+    shallow: ShallowStacks,
+    last_walk: LastWalk,
     path: Path<u64>,
     walked: Vec<(Registers, Option<Step>)>,
 }
@@ -51,12 +52,10 @@ impl Unwinder {
             }
         }
         let live = stack.live;
-        let recall =
-            || self.recipes.recall(start, live).or_else(|| self.shapes.recall(start, live));
+        let recall = || self.deep.recall(start, live).or_else(|| self.shallow.recall(start, live));
         let recalled = (!live.is_empty()).then(recall).flatten();
-        self.recipes.last_stack =
-            recalled.unwrap_or_else(|| self.walk(lane, numbers, start, stack));
-        self.recipes.last_stack
+        self.deep.last_stack = recalled.unwrap_or_else(|| self.walk(lane, numbers, start, stack));
+        self.deep.last_stack
     }
 
     /// Whether any call on the stack is at an address that `is_wanted`.
@@ -83,16 +82,18 @@ impl Unwinder {
         mut stack: StackReader,
     ) -> StackNumber {
         let live = stack.live;
-        if live.is_empty() || self.trail.depth() > MAX_FRAMES {
-            self.trail.clear();
+        if live.is_empty() || self.last_walk.depth() > MAX_FRAMES {
+            self.last_walk.clear();
         }
-        self.trail.keep_what_holds(live);
+        self.last_walk.keep_unchanged_frames(live);
         self.walked.clear();
-        // The same slots will lead the same way again, and can be read for as long as the thread lives.
+        // A walk is repeatable if it reads only this thread's live stack. Only then may its slots
+        // be remembered, because any other memory might be unmapped before we read it again.
         let (mut at, mut is_repeatable) = (start, !live.is_empty());
         let mut reached = loop {
-            if self.trail.is_met_by(at) {
-                let reached = self.trail.innermost().map(|frame| frame.reached).unwrap_or_default();
+            if self.last_walk.is_met_by(at) {
+                let reached =
+                    self.last_walk.innermost().map(|frame| frame.reached).unwrap_or_default();
                 self.path.truncate(reached.depth);
                 break reached;
             }
@@ -102,14 +103,14 @@ impl Unwinder {
                 is_repeatable &= address >= start.sp && live.contains(address);
                 stack.word(address)
             });
-            // The program may be out of memory, and the stack is then cut rather than aborted for.
+            // If our own buffer cannot grow, cut the stack short. Aborting would harm the program.
             let step = step
                 .filter(|_| self.walked.len() < MAX_FRAMES && self.walked.try_reserve(2).is_ok());
             let caller = step.as_ref().map(|step| step.caller);
             self.walked.push((at, step));
             let Some(caller) = caller else {
                 is_repeatable &= matches!(rule, Rule::Outermost | Rule::Unknown);
-                self.trail.clear();
+                self.last_walk.clear();
                 self.path.truncate(0);
                 break match rule {
                     Rule::Outermost => Reached::default(),
@@ -118,33 +119,34 @@ impl Unwinder {
             };
             at = caller;
         };
-        if !(self.trail.make_room(self.walked.len()) && self.path.make_room(self.walked.len() + 1))
+        if !(self.last_walk.make_room(self.walked.len())
+            && self.path.make_room(self.walked.len() + 1))
         {
-            self.trail.clear();
+            self.last_walk.clear();
             return NO_STACK;
         }
         for (at, step) in self.walked.iter().rev() {
             if at.pc != 0 && !elf::own_span().contains(&at.pc) {
                 reached = enter(&mut self.path, reached, at.pc as u64);
             }
-            self.trail.extend(*at, step.as_ref(), reached);
+            self.last_walk.extend(*at, step.as_ref(), reached);
         }
-        self.trail.trim_slots();
+        self.last_walk.trim_slots();
         let known = numbers.find(reached.fingerprint);
-        match (self.trail.innermost().filter(|_| is_repeatable), known) {
+        match (self.last_walk.innermost().filter(|_| is_repeatable), known) {
             (Some(frame), Some(number)) => {
-                let (from, slots) = ((start, live), &self.trail.slots);
+                let (from, slots) = ((start, live), &self.last_walk.slots);
                 let is_shallow = slots.len() <= MAX_SHALLOW_SLOTS;
                 if is_shallow {
-                    self.shapes.remember(from, frame.needs_frame_pointer, slots, number);
+                    self.shallow.remember(from, frame.needs_frame_pointer, slots, number);
                 }
-                if !is_shallow || self.recipes.is_in_use() {
-                    self.recipes.remember(from, frame.needs_frame_pointer, slots, number);
+                if !is_shallow || self.deep.is_in_use() {
+                    self.deep.remember(from, frame.needs_frame_pointer, slots, number);
                 }
             }
-            // Most new stacks never come again.
+            // Most new stacks never come again, so a stack is remembered only when it repeats.
             (Some(_), None) => {}
-            (None, _) => self.trail.clear(),
+            (None, _) => self.last_walk.clear(),
         }
         known.unwrap_or_else(|| self.define(lane, numbers, reached))
     }
@@ -165,13 +167,13 @@ impl Unwinder {
     }
 
     pub fn forget_numbers(&mut self) {
-        self.recipes.forget_numbers();
-        self.shapes.forget_numbers();
+        self.deep.forget_numbers();
+        self.shallow.forget_numbers();
     }
 
     pub fn forget_addresses(&mut self) {
         self.rules.forget_addresses();
-        self.trail.clear();
+        self.last_walk.clear();
         self.path.forget();
     }
 }

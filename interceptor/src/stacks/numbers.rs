@@ -5,7 +5,8 @@ use crate::recorder::lane::Lane;
 use memhook_format::record::Record;
 
 /// Importing PyTorch makes a million stacks. A table of them all would miss the processor's caches
-/// at each lookup, which costs far more than spelling a stack again. This fills 2^14 buckets.
+/// at each lookup, which costs far more than logging a stack a second time. This many entries just
+/// fill a hash table of 2^14 buckets.
 pub const MAX_NUMBERED: usize = 14_336;
 
 pub type StackNumber = u32;

@@ -2,10 +2,11 @@
 
 #[derive(Default)]
 pub struct Path<Frame> {
-    /// Those from `depth` on are left from before, and may come back.
+    /// The first `depth` are the current stack. Any further ones are left from a deeper stack, and
+    /// are kept since the program often returns to it.
     frames: Vec<Frame>,
     depth: usize,
-    /// How many of `frames` the log's path starts with.
+    /// How many of the first `frames` are the same as in the path that the log has.
     shared_count: usize,
     logged_depth: usize,
 }
@@ -20,7 +21,7 @@ impl<Frame: Copy + PartialEq> Path<Frame> {
         self.depth = depth;
     }
 
-    /// For so many more frames. False if memory has run out.
+    /// Reserves room for `count` more frames. False if memory has run out.
     #[inline(always)]
     pub fn make_room(&mut self, count: usize) -> bool {
         self.frames.try_reserve((self.depth + count).saturating_sub(self.frames.len())).is_ok()
@@ -40,8 +41,8 @@ impl<Frame: Copy + PartialEq> Path<Frame> {
         self.depth == self.logged_depth && self.depth == self.shared_count
     }
 
-    /// Gives `write` each frame that the log lacks, and the innermost in any case: with how many to
-    /// drop before it, and whether it is the innermost.
+    /// Calls `write` for each frame that the log lacks, and always for the innermost. Its arguments
+    /// are the number of logged frames to drop first, the frame, and whether that is the innermost.
     #[inline(always)]
     pub fn log(&mut self, mut write: impl FnMut(u64, Frame, bool)) {
         let kept = self.shared_count.min(self.depth.saturating_sub(1));
@@ -52,7 +53,8 @@ impl<Frame: Copy + PartialEq> Path<Frame> {
         (self.shared_count, self.logged_depth) = (self.depth, self.depth);
     }
 
-    /// Equal frames no longer mean the same.
+    /// Makes the next `log` write every frame. This is needed once an address or a code number may
+    /// have come to mean something else.
     pub fn forget(&mut self) {
         self.frames.clear();
         (self.depth, self.shared_count) = (0, 0);

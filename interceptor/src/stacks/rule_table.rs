@@ -14,7 +14,7 @@ const GNU_BUILD_ID: u32 = 3;
 
 #[derive(Default)]
 pub struct RuleTable {
-    /// All rules would not fit the processor's caches.
+    /// A small cache in front of `all`, which is too large for the processor's caches.
     recent: Recent<Rule, 2048>,
     all: Cache<usize, Rule, { 1 << 19 }>,
     reader: RuleReader,

@@ -126,7 +126,7 @@ fn write_devices(trace: &Path, out: &mut dyn Write) -> Result<()> {
 fn answer_regions(log: &Path, out: &mut dyn Write) -> Result<()> {
     let mut regions = Regions::new(Run::open(Some(log))?);
     for line in std::io::stdin().lock().lines() {
-        // `null` ends the talk.
+        // A line with `null` ends the session.
         let question = serde_json::from_str(&line?).context("the question makes no sense")?;
         let Some(Question { now_ns, windows }) = question else { break };
         regions.catch_up(&windows, now_ns).with_context(|| log.display().to_string())?;

@@ -35,7 +35,7 @@ pub const PASSED_ON: [i32; 8] = [
     libc::SIGALRM,
     libc::SIGWINCH,
 ];
-/// As a shell reports them.
+/// The exit statuses that a shell gives for a command that it cannot find, or cannot start.
 const NOT_FOUND: u8 = 127;
 const NOT_EXECUTABLE: u8 = 126;
 

@@ -1,7 +1,8 @@
-//! Proves on the user's own machine that what a program allocates is what the log says.
+//! Checks on the user's own machine that the log has what a program allocates.
 //!
-//! A recorded child, the patient, makes each kind of call inside a range of its own, and reports
-//! what it asked for. That is then held against the log, and against the driver's free memory.
+//! A recorded child process, the *patient*, makes each kind of call inside a range of its own, and
+//! reports what it asked for. That is then compared with the log, and with the driver's free
+//! memory.
 
 mod driver_steps;
 pub mod patient;

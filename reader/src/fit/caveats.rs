@@ -26,7 +26,8 @@ fn named<'a>(
     Some(if names.is_empty() { last } else { format!("{} and {last}", names.join(", ")) })
 }
 
-/// Libraries try some functions, and take no for an answer. Those matter only to a job that died.
+/// Libraries probe for some functions, and carry on if they are missing. Those are worth naming
+/// only if the job died.
 pub fn missing_functions(notes: &Notes, has_died: bool) -> Option<String> {
     let is_only_tried = |name: &str| name.starts_with("nvml") || name == "cuGetExportTable";
     let missing = notes.of(Kind::Missing).filter(|note| has_died || !is_only_tried(&note.name));

@@ -16,10 +16,12 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// A longer copy moves nothing, so that weights touch no page of the file or of the simulated GPU.
+/// The simulator skips any copy that is longer than this. So loading weights touches neither the
+/// pages of their file nor those of the simulated GPU.
 const LONGEST_COPY_BYTES: u64 = 64 << 10;
 
-/// Each by the tracker's own documented variable.
+/// Switches experiment trackers off, each by a variable of its own, so that a dry run uploads no
+/// results.
 const TRACKERS_OFF: [(&str, &str); 9] = [
     ("WANDB_MODE", "disabled"),
     ("COMET_MODE", "OFFLINE"),
@@ -37,7 +39,7 @@ pub struct Plan {
     pub gpu_count: u16,
     pub steps: Option<u64>,
     pub allows_writes: bool,
-    /// Ours is for JSON.
+    /// Our stdout is reserved for the JSON answer, so the job's must go to stderr.
     pub is_stdout_taken: bool,
 }
 
@@ -107,7 +109,7 @@ impl Plan {
             ("SIMGPU_MULTIPROCESSORS", card.multiprocessors.into()),
             ("SIMGPU_LONGEST_COPY", LONGEST_COPY_BYTES),
             (settings::SIMULATED, 1),
-            // Or transformers downloads kernels for the device.
+            // Otherwise transformers would download kernels for the device.
             ("USE_HUB_KERNELS", 0),
         ];
         command

@@ -18,7 +18,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-/// They hold no files of the user's, but for `/dev/shm`.
+/// The kernel's own file systems. They hold no files of the user's, except in `/dev/shm`.
 const OF_THE_KERNEL: [&str; 3] = ["/dev", "/proc", "/sys"];
 /// A larger file that no overlay can cover is read-only.
 const LARGEST_COPY_BYTES: u64 = 1 << 20;

@@ -1,11 +1,24 @@
-//! Finds the largest value that fits, from the peaks of those that have.
+//! Finds the largest value that fits, in few runs, by extrapolating from the runs that have fitted.
 //!
-//! Memory grows about linearly with a batch or a length. A value surely fits while its reserve does,
-//! and surely fails once its tensors do not. Between those two, fragmentation decides.
+//! Memory grows about linearly with a batch size or a length. So we draw a line through the
+//! reserved peaks, and another through the allocated peaks, and see where each reaches the GPU's
+//! room:
+//!
+//! ```text
+//! bytes          reserved   allocated
+//!   room ┤─────────────/───────/────
+//!        │          /      /
+//!        │       /     /
+//!        └────────────┬───────┬────── value
+//!           surely fits       surely fails
+//! ```
+//!
+//! Between those two values fragmentation decides, and only further runs can tell.
 
 use std::ops::RangeInclusive;
 
-/// After so many runs the lines have proved useless, and what is left is halved.
+/// If the edge is not found in this many runs, the extrapolation is not working, and the search
+/// falls back to bisection.
 const MAX_ESTIMATED_RUNS: usize = 8;
 
 #[derive(Clone, Copy, Default)]
@@ -41,8 +54,8 @@ impl Search {
         }
     }
 
-    /// Where a figure fills the room, by the line from the first run that fitted to the last. With
-    /// one run, the line starts at nothing, which errs on the low side.
+    /// The value at which a figure would fill the room, on the line from the first run that fitted
+    /// to the last. With only one run the line is drawn from zero, which gives too low a value.
     fn filling(&self, figure: fn(&Peaks) -> u64) -> Option<u64> {
         let (&(last, peaks), earlier) = self.fitting.split_last()?;
         let (first, first_bytes) =

@@ -1,9 +1,9 @@
-//! The figures that are too dear for every sample, above all each process's share of its pages (PSS).
+//! The figures that cost too much to read at every sample, above all each process's PSS.
 //!
-//! For that the kernel walks the page tables, at up to 25 ms for each GiB. So readings are paid for
-//! from a credit of CPU time, and are made when they tell most: once the job has changed, and by
-//! preference when it has just settled. Forked workers copy pages with no change of RSS, so their
-//! page faults count as change too.
+//! For PSS the kernel walks the page tables, at up to 25 ms for each GiB. So the sampler earns a
+//! credit of CPU time as the job runs, and spends it on the readings that tell most: when the job
+//! has changed, and preferably when it has just settled. Forked workers copy pages with no change
+//! of RSS, so their page faults count as change too.
 
 use super::mappings::{arena_bytes, stack_bytes};
 use super::procfs::{bytes_in, read_text};
@@ -15,11 +15,13 @@ use std::collections::BTreeMap;
 const PAGES_PER_MILLE: u64 = 9;
 const MAPPINGS_PER_MILLE: u64 = 2;
 const MAX_NS_PER_MIB: u64 = 25_000;
-/// A short run may not have earned the one reading that matters.
+/// How far the credit may be overdrawn. A short run may not have earned the one reading that
+/// matters.
 const OVERDRAFT_NS: i64 = 10_000_000;
 /// Credit is saved up for so many readings. With all of it, one is made though nothing has changed.
 const SAVED_READINGS: i64 = 8;
-/// In percent of RSS: the change that is worth a reading, and that in one interval of a settled job.
+/// Both are in percent of RSS. A change of the first size is worth a new reading. A job that
+/// changes by less than the second in one interval has settled.
 const STALE_PERCENT: u64 = 3;
 const SETTLED_PERCENT: u64 = 1;
 

@@ -26,7 +26,8 @@ pub enum Left {
     BySignal(i32),
 }
 
-/// To be made before any other thread, which would else take the signals and leave the terminal raw.
+/// Must be made before any other thread starts. Otherwise that thread could take a signal, and the
+/// process would end with the terminal still in raw mode.
 pub struct Session(Signals);
 
 impl Session {

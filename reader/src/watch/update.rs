@@ -1,4 +1,5 @@
-//! A status with its findings in words, which take the run to make. The screen's thread has no run.
+//! A status, with its findings already put into words. That needs the `Run`, which the screen's
+//! thread does not have.
 
 use crate::views::findings::{self, Words};
 use memhook_engine::query::Status;

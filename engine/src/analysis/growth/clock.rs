@@ -3,7 +3,7 @@
 use memhook_format::record::Phase;
 use serde::{Deserialize, Serialize};
 
-/// Every figure only rises. Imports are no work.
+/// Counters of the work that a process has done. They only rise, and leave out Python's imports.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Clock {
     pub time_ns: u64,
@@ -37,8 +37,9 @@ impl Clock {
     }
 }
 
-/// Which clock a line goes by. A GPU's lines ignore the host, so that a question about the GPU need
-/// not read the heap. Own lines ignore the rest, which goes on while an interpreter shuts down.
+/// Which work a line is measured against. A GPU's lines ignore the host's work, so that a question
+/// about the GPU need not read the heap. The user's own lines ignore the work of library code,
+/// which goes on while the interpreter shuts down.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Side {
     pub is_gpu: bool,
@@ -47,7 +48,7 @@ pub struct Side {
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Clocks {
-    /// By the two parts of a `Side`. Their times and passes stay 0.
+    /// Indexed by `Side::is_gpu`, and then `Side::is_own_code`. Their times and passes stay 0.
     work: [[Clock; 2]; 2],
     /// Only the time and the passes.
     pub shared: Clock,
@@ -68,9 +69,12 @@ impl Clocks {
     }
 }
 
-/// A training job is at its lowest when a forward pass begins after a backward one. Further forward
-/// passes may belong to the same step, so they count only once there are more than usual, as in an
-/// evaluation. A job that calls no module has only the ends of its backward passes.
+/// Chooses the moments at which to read a line's level, so that the readings can be compared.
+///
+/// A training job is at its lowest when a forward pass begins after a backward one, so that is such
+/// a moment. Further forward passes may belong to the same step. They count only once there are
+/// more of them than a step usually has, as in an evaluation. In a job that calls no module, no
+/// forward pass is seen, and the ends of the backward passes are used.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Passes {
     /// Since the last backward pass.
@@ -94,7 +98,7 @@ impl Passes {
         self.forward_count > self.usual_forward_count.max(1)
     }
 
-    /// This and `end` tell whether the moment is one to compare.
+    /// Returns whether this is a moment at which to read the levels. So does `end`.
     pub fn begin(&mut self, phase: Phase) -> bool {
         self.open_count += 1;
         self.open_backward_count += u64::from(phase == Phase::Backward);
@@ -111,7 +115,7 @@ impl Passes {
         self.open_backward_count = self.open_backward_count.saturating_sub(1);
         let is_due =
             self.forward_count == 0 || (self.usual_forward_count > 0 && self.is_past_usual());
-        // An evaluation between two steps must not pass for the usual for long.
+        // The usual count decays, so that one long evaluation does not set it for good.
         self.usual_forward_count = self.forward_count.max(self.usual_forward_count * 3 / 4);
         self.forward_count = 0;
         is_due

@@ -1,8 +1,17 @@
 //! A bounded record of a line's readings, and the climb in it.
 //!
-//! The *floor* at a reading is the lowest level from there on: what has survived. A line climbs if
-//! its floor rises in each quarter of the later half. A spike leaves the floor as it is, and a cache's
-//! floor levels off.
+//! The *floor* at a reading is the lowest level from there on, which is what has survived:
+//!
+//! ```text
+//! levels of a leak      10  40  20  50  30  60  40      of a cache   10  20  30  40  40  40  40
+//! their floor           10  20  20  30  30  40  40                   10  20  30  40  40  40  40
+//! ```
+//!
+//! A line *climbs* if its floor rises in each quarter of the later half of its readings. A spike
+//! leaves the floor as it is, and a cache's floor levels off.
+//!
+//! Readings are summed up in at most `MAX_POINTS` points, each with the lowest and the highest of
+//! its readings. When there are too many, neighbours are joined in pairs.
 
 use super::clock::Clock;
 use serde::{Deserialize, Serialize};
@@ -46,13 +55,14 @@ struct Point {
     highest_bytes: u64,
 }
 
-/// What a line has grown to. The last reading comes before its last blocks, and the highest level
-/// since then has temporaries in it, so the last round is taken to keep as much as those before.
+/// Estimates what a line has grown to. The last reading is too low, as it was taken before the
+/// line's last blocks. The highest level since then is too high, as it includes temporaries. So the
+/// last round of the loop is assumed to keep as much as the rounds before it did.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Top {
     /// The levels at which the last rounds began, the latest first.
     rounds: [Level; 3],
-    /// In readings.
+    /// How many readings the previous round had. `round_length` counts those of the current one.
     last_round_length: u64,
     round_length: u64,
     highest: Level,
@@ -79,7 +89,7 @@ pub struct History {
 }
 
 pub struct Climb {
-    /// The floors where it begins, where its later half does, and at its end.
+    /// The floors at the climb's start, at the start of its later half, and at its end.
     pub start: Reading,
     pub middle: Reading,
     pub end: Reading,
@@ -160,12 +170,14 @@ impl History {
         (self.readings_per_point, self.readings_in_last) = (self.readings_per_point.max(1), 0);
     }
 
-    /// Up to the last reading, or else up to the highest if most of that has been freed since.
+    /// Looks for a climb up to the last reading. If there is none, and most of the memory has been
+    /// freed since the highest reading, looks for one up to that.
     pub fn climb(&self) -> Option<Climb> {
         let (high, high_position, high_top) = self.high;
         let to_high = || {
             (self.last.live.bytes < high.live.bytes / 2).then_some(())?;
-            // Its own point may have the fall in it.
+            // The point with the highest reading may also include the fall after it, and is then
+            // left out.
             let is_whole =
                 self.points[high_position].lowest.clock.allocations <= high.clock.allocations;
             self.climb_to(high_position + usize::from(is_whole), high, high_top)
@@ -178,7 +190,7 @@ impl History {
         let floor =
             |from: usize| points[from..].iter().map(|it| it.lowest).min_by_key(|it| it.live.bytes);
         let start = points.iter().enumerate().rev().min_by_key(|(_, it)| it.lowest.live.bytes)?.0;
-        // The very last may be an unlike moment, with nothing after it to show that.
+        // The last point is left out. It may be a passing high, and no later point could show that.
         let end = count.checked_sub(2).filter(|&end| end >= start + PARTS)?;
         let middle = start.midpoint(end).min(end - PARTS);
         let floors: Vec<_> =
@@ -189,7 +201,7 @@ impl History {
             let [from_bytes, to_bytes] = [pair[0].live.bytes, pair[1].live.bytes];
             to_bytes - from_bytes > (growth_bytes / (8 * PARTS as u64)).min(from_bytes / 4)
         });
-        // A line that has climbed as high before, at leisure, and come down again is a sawtooth.
+        // A line that has slowly climbed about as high before, and come down again, is a sawtooth.
         let span_ns = last.clock.since(start_floor.clock).time_ns;
         let is_earlier_tooth = |point: &Point| {
             point.highest_bytes / 2 >= end.live.bytes / 4 + start_floor.live.bytes / 4

@@ -3,20 +3,23 @@
 use super::clock::Clock;
 use super::history::{Climb, Level};
 
-/// Of passes, or of allocations that end in a failure. Other allocations take more.
+/// The fewest readings that can show a leak, if they are taken at passes or end in a failure. Any
+/// other climb needs more.
 pub const MIN_READINGS: u64 = 6;
 /// A line's heap blocks from this size on are followed apart. A few of them are easily lost among a
 /// million small ones, as those of a compiler that runs at the line's first call.
 pub const LARGE_BYTES: u64 = 64 << 10;
-/// Below this time, a climb is one act.
+/// A climb that takes less than this is a single act, such as a load.
 pub const MIN_SPAN_NS: u64 = 100_000_000;
 /// Small host blocks have rough times, so a shorter span may look like none.
 const ROUGH_NS: u64 = 1_000_000;
 const SECOND_NS: u64 = 1_000_000_000;
-/// An idle server still answers probes.
+/// A process with fewer allocations than this counts as idle. Even an idle server answers health
+/// checks.
 const IDLE_ALLOCATIONS_PER_SECOND: u64 = 500;
 
-/// The time that filling the blocks would take by itself. A climb that is slower does other work too.
+/// A model of how long it takes just to make and fill blocks. If a climb took longer than that, the
+/// program was doing other work meanwhile, so the climb is not a load.
 struct Pace {
     least_ns: u64,
     block_ns: u64,
@@ -30,11 +33,11 @@ const SLOW: Pace = Pace { least_ns: 250_000_000, block_ns: 1_000_000, bytes_per_
 #[derive(Clone, Copy, Debug)]
 pub struct Leaking {
     pub grown_to: Level,
-    /// Over the later half.
+    /// How much it grew in the later half of the climb.
     pub growth_bytes: u64,
     pub bytes_per_second: u64,
     pub bytes_per_pass: Option<u64>,
-    /// Nothing speaks for a load, so it may raise an alarm.
+    /// Nothing suggests that it is a load, so it may become a finding.
     pub is_clear: bool,
     /// It gains blocks. Otherwise one block is made ever larger.
     pub gains_blocks: bool,
@@ -52,7 +55,8 @@ pub struct Ending {
     pub goes_on: bool,
     /// The process has ended, and the line's blocks are still there.
     pub is_never_freed: bool,
-    /// The program fills its blocks itself, as it does not those of a GPU or of a file.
+    /// The program must write these blocks itself, which takes time. That is not so for a GPU's
+    /// memory or a mapped file.
     pub fills_blocks: bool,
 }
 
@@ -89,7 +93,8 @@ impl Climb {
         u128::from(span_ns) >= needed_ns.max(pace.least_ns.into())
     }
 
-    /// For readings at like moments of a job's passes. An evaluation may follow the training.
+    /// Judges a climb whose readings were taken at the job's passes. It must go on until about the
+    /// last of them, though an evaluation may follow the training.
     pub fn over_passes(&self, end: Clock) -> Option<Leaking> {
         let (during, after) = (self.last.clock.since(self.start.clock), end.since(self.last.clock));
         let [during, after] = match during.backward_passes {
@@ -102,12 +107,20 @@ impl Climb {
         (self.reading_count >= MIN_READINGS && goes_on).then(|| self.leaking(true))
     }
 
-    /// For readings at each of the line's allocations.
+    /// Judges a climb whose readings were taken before each of the line's allocations. There are
+    /// three questions:
+    ///
+    /// 1. Are there enough readings, and did the climb go on to the last of them?
+    /// 2. Was the program's work over when the climb ended (`is_over`)? A load is followed by work.
+    /// 3. Is it clearly the by-product of a loop, and not a load (`is_clear`)?
+    ///
+    /// `during` is the work that the process did during the climb, and `after` the work since.
     pub fn over_allocations(&self, ending: Ending) -> Option<Leaking> {
         let (during, after) =
             (self.last.clock.since(self.start.clock), ending.clock.since(self.last.clock));
         let gained_bytes = self.last.live.minus(self.start.live).bytes;
-        // A request that is large beside the whole climb is a cause by itself.
+        // A failed request that is large beside the whole climb would have failed without the
+        // climb.
         let is_failure = ending.failed_bytes.is_some_and(|bytes| bytes <= gained_bytes / 2);
         let is_slow = self.is_slower_than(&SLOW, ending);
         let least_count = match (is_failure, is_slow) {
@@ -136,20 +149,23 @@ impl Climb {
         let is_report = after.allocations <= during.allocations / 2
             && after.allocated_bytes <= during.allocated_bytes / 2
             && after.time_ns <= during.time_ns.max(SECOND_NS);
-        // A server that loads a model onto a GPU, and then waits, is not as slow as this.
+        // Loading a model onto a GPU is faster than this, so a server that loads and then waits is
+        // not taken for a leak.
         let is_trickle = self.is_slower_than(&SLOW, Ending { fills_blocks: true, ..ending });
         let is_surely_over = (is_prompt
             && (is_idle || after.allocations <= during.allocations / 8 + 4))
             || (is_idle && (is_trickle || is_by_product))
             || (is_report && (is_slow || (is_in_loop && has_churn)));
-        // It may as well be a load, before work that allocates nothing.
+        // The second case could also be a load, followed by work that allocates nothing. So it is
+        // listed by `leaks`, but is never clear.
         let is_over = is_surely_over || (is_idle && is_in_loop && has_churn);
         let may_be_leak = is_unhurried || has_churn || ending.is_never_freed || is_failure;
 
-        // What grows only in the last moments of a long run is its result.
+        // What grows only in the last moments of a long run is probably the program's result.
         let is_lasting = during.allocations >= ending.clock.allocations / 5
             || during.time_ns >= self.last.clock.time_ns.saturating_sub(ending.work_start_ns) / 5;
-        // One call of a parser makes many small blocks, and frees some.
+        // Churn alone proves little for small blocks, since one call of a parser makes many and
+        // frees some.
         let is_of_large_blocks =
             gained_bytes / LARGE_BYTES >= self.last.live.minus(self.start.live).blocks;
         let is_repeated = is_slow

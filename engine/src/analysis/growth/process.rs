@@ -1,4 +1,5 @@
-//! One process's series. Origins are named as they turn up, so one pass does.
+//! Hands each change of one process to the series of its line. An origin is named when it first
+//! turns up, so a single pass is enough.
 
 use super::clock::{Clocks, Passes, Side};
 use super::history::Level;
@@ -158,7 +159,8 @@ impl ProcessGrowth {
         }
     }
 
-    /// Spent series go with their last origin, or endless new lines would fill memory.
+    /// A series that has nothing left to tell is dropped with its last origin. Otherwise a program
+    /// that keeps making new lines would fill our memory.
     pub(super) fn renumber_origins(&mut self, origin_ids: &[u32]) {
         let unnamed = NamedOrigin { series: UNNAMED, ..NamedOrigin::default() };
         let lines = std::mem::take(&mut self.lines).into_values();
@@ -259,7 +261,8 @@ impl ProcessGrowth {
                 self.under_tensors.push(driver);
             }
         }
-        // A framework's cache grows on whichever line next needs room. Its tensors tell the truth.
+        // A framework's cache grows under whichever line next needs room, which may be an innocent
+        // one. The tensors' own layer shows which line leaks.
         let is_cache = origin.is_for_framework && self.under_tensors.contains(&driver);
         let moved = self.last_free.take().filter(|free| origin.is_realloc && free.0 == id);
         if !is_cache {
@@ -344,7 +347,8 @@ impl ProcessGrowth {
         }
     }
 
-    /// A failure that stands ends the work on its device, whatever the program did then.
+    /// A failure that was not recovered from ends the work on its device, whatever the program did
+    /// afterwards.
     fn ending(&self, line: &Line, failures: &[Failure]) -> Ending {
         let place = line.account.place();
         let last_failure = failures.iter().rfind(|it| it.account.place() == place);

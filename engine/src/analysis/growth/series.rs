@@ -116,7 +116,7 @@ impl Series {
         *self = Self { live: self.live, is_due: self.is_due, ..Self::default() };
     }
 
-    /// Nothing would be lost if it began anew.
+    /// Whether the series can be dropped, since a new one would give the same answers.
     pub fn is_spent(&self) -> bool {
         let has_no_passes =
             self.by_pass.as_ref().is_none_or(|it| it.0.is_empty() && it.1.is_empty());
@@ -139,7 +139,7 @@ impl Series {
         ending.clock.time_ns = ends_ns.into_iter().flatten().min()?;
         ending.is_never_freed &= is_intact;
         let leaking = climb.over_allocations(ending)?;
-        // A level that was seen to last says more than an estimate.
+        // A level that the line really kept for a while is better than an estimate.
         let lasting = if is_intact { self.live } else { self.steadiest.1 };
         let is_after_climb = lasting >= climb.end.live
             && climb.last.clock.allocations == self.by_allocation.last().clock.allocations;

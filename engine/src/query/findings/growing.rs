@@ -11,7 +11,7 @@ use memhook_format::record::Layer;
 use std::collections::BTreeMap;
 
 const MIN_BYTES: u64 = 2 * MIB;
-/// Below this, growth must be a twentieth of its account's peak.
+/// A leak below this size must be at least a twentieth of its account's peak.
 const LARGE_BYTES: u64 = 256 * MIB;
 
 fn matters(bytes: u64, peak_bytes: u64) -> bool {
@@ -109,7 +109,7 @@ fn explains(finding: &Finding, leak: &Leak) -> bool {
         Problem::PinnedSlack { cached_bytes, .. } => {
             finding.account == leak.account && cached_bytes >= leak.row.bytes / 3
         }
-        // What goes with these piles up on the host too.
+        // Kept graphs also pile up small objects on the host, which are no leak of their own.
         Problem::KeptGraph { .. }
         | Problem::Garbage { .. }
         | Problem::EarlierFailure { .. }

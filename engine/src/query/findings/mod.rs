@@ -1,5 +1,5 @@
 //! What is wrong with a run, if anything. A false diagnosis is worse than none, so each kind has a
-//! least size, and evidence that tells it from its healthy twin.
+//! minimum size, and needs evidence that a healthy program of the same sort would not show.
 
 mod contexts;
 mod data;

@@ -1,6 +1,6 @@
 //! The replay of a bounded run's follower, and the answers that its checkpoints carry.
 
-use super::saving::Debt;
+use super::saving::PendingRelease;
 use crate::analysis::{
     Growth, GrowthObserver, HostLevels, KeptMoments, MomentKeeper, Outline, SampledSoFar,
     StepArchive, Steps,
@@ -79,7 +79,7 @@ pub struct Keeping {
     /// All changes before this time are replayed.
     pub(super) reached_ns: u64,
     pub(super) folded_count: u64,
-    pub(super) debt: Debt,
+    pub(super) pending: PendingRelease,
 }
 
 impl Keeping {
@@ -95,11 +95,11 @@ impl Keeping {
         let answers =
             run.checkpoint.as_deref().map_or_else(|| Answers::new(keep_bytes), Answers::of);
         let checkpoint_path = Checkpoint::path_for(&run).context("the run is in no folder")?;
-        let (reached_ns, folded_count, debt) =
-            (run.whole_from_ns(), run.folded_count(), Debt::left_in(&run));
+        let (reached_ns, folded_count, pending) =
+            (run.whole_from_ns(), run.folded_count(), PendingRelease::left_in(&run));
         run.checkpoint = None;
         let mut follower = Follower::new(run);
-        debt.spent_files().for_each(|file| follower.pass_over(file));
+        pending.spent_files().for_each(|file| follower.pass_over(file));
         let mut keeping = Self {
             follower,
             replay,
@@ -108,7 +108,7 @@ impl Keeping {
             checkpoint_path,
             reached_ns,
             folded_count,
-            debt,
+            pending,
         };
         keeping.refresh().map(|()| keeping)
     }

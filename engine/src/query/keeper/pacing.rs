@@ -93,7 +93,7 @@ impl Keeper {
 
     fn work_on(&mut self, keeping: &mut Keeping, folder_bytes: u64) -> Result<Worked> {
         let (keep_bytes, most_bytes) = (self.keep_bytes, self.keep_bytes / 2 * 3);
-        if !self.pay(keeping)? {
+        if !self.release_pending(keeping)? {
             let overrun = (Usage::of(keeping).total_bytes > most_bytes).then_some(Overrun::Reader);
             return Ok(Worked { overrun, has_more: true });
         }
@@ -108,11 +108,12 @@ impl Keeper {
         let checkpoint_bytes =
             keeping.write_checkpoint(is_crowded).context("cannot write a checkpoint")?;
         let highest_bytes = Usage::of(keeping).total_bytes + usage.checkpoint_bytes;
-        self.pay(keeping)?;
+        self.release_pending(keeping)?;
         let least_bytes = usage.fixed_bytes() - usage.checkpoint_bytes.min(usage.fixed_bytes())
             + 2 * checkpoint_bytes;
         let reason = if least_bytes > keep_bytes { Overrun::LiveSet } else { Overrun::Behind };
-        // Nobody is behind a run that is cut down after its end.
+        // When a run is cut down after its end, a large folder does not mean that the follower fell
+        // behind.
         let is_news =
             reason == Overrun::LiveSet || self.tree.is_some() || keeping.follower.is_running();
         Ok(Worked {
@@ -121,11 +122,14 @@ impl Keeper {
         })
     }
 
-    /// Only a replay knows times, so it feels its way: each stride is sized by what the last one held.
+    /// Replays until only the recent past is unread. The replay can stop at a time, but not at a
+    /// number of bytes. So it goes in strides of time, and sizes each by how many bytes the last
+    /// one covered.
     fn replay_old_events(&self, keeping: &mut Keeping) -> Usage {
         let (limit_ns, mut usage, mut stride_ns) =
             (limit_ns(keeping), Usage::of(keeping), MILLISECOND_NS);
-        // Far behind, it makes checkpoints on its way.
+        // A follower that is far behind stops after this much, to write a checkpoint and free some
+        // room.
         let stage_bytes =
             self.keep_bytes.max(2 * usage.checkpoint_bytes).max(usage.unread_bytes / 4);
         let excess_bytes =
@@ -146,14 +150,14 @@ impl Keeper {
         usage
     }
 
-    /// False if readers are in the way.
-    fn pay(&self, keeping: &mut Keeping) -> Result<bool> {
-        let Some(locks) = self.locks.as_ref().filter(|_| !keeping.debt.is_paid()) else {
+    /// Frees the room that the last checkpoint has replaced. False if readers hold the lock.
+    fn release_pending(&self, keeping: &mut Keeping) -> Result<bool> {
+        let Some(locks) = self.locks.as_ref().filter(|_| !keeping.pending.is_empty()) else {
             return Ok(true);
         };
         for _ in 0..TRIES_FOR_READERS {
-            if let Some(paid) = locks.without_readers(|| keeping.give_up_events())? {
-                return paid
+            if let Some(released) = locks.without_readers(|| keeping.give_up_events())? {
+                return released
                     .map(|()| true)
                     .context("cannot make holes in the logs, as this file system may have none");
             }

@@ -18,31 +18,34 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// Besides the first and the last failure, so many of those that a verdict could name.
+/// Besides the first and the last failure, the holdings are kept for this many failures that the
+/// verdict might name.
 const MAX_STANDING_FAILURES: usize = 3;
 
-/// What the checkpoint on disk stands for, and is not yet gone from the folder.
+/// The frames and files that the checkpoint on disk has replaced, but that still take up room in
+/// the folder.
 #[derive(Default)]
-pub(super) struct Debt {
+pub(super) struct PendingRelease {
     holes: BTreeMap<PathBuf, Vec<Range<u64>>>,
     spent: BTreeMap<LogIdentity, PathBuf>,
     /// How much of each log the checkpoint stands for.
     saved_bytes: BTreeMap<LogIdentity, u64>,
 }
 
-impl Debt {
-    /// An earlier follower may have been killed before it had paid.
+impl PendingRelease {
+    /// An earlier follower may have been killed after it wrote its checkpoint, but before it freed
+    /// the room.
     pub fn left_in(run: &Run) -> Self {
-        let mut debt = Self::default();
-        debt.add_holes(run);
+        let mut pending = Self::default();
+        pending.add_holes(run);
         for file in run.folder().and_then(|it| log_files(it).ok()).unwrap_or_default() {
             if let Ok(head) = LogIndex::open_head(Storage::File(file.clone()))
                 && run.checkpoint.as_ref().is_some_and(|it| it.manifest.has_spent(&head))
             {
-                debt.spent.insert(LogIdentity::of(&head), file);
+                pending.spent.insert(LogIdentity::of(&head), file);
             }
         }
-        debt
+        pending
     }
 
     fn add_holes(&mut self, run: &Run) {
@@ -53,7 +56,7 @@ impl Debt {
             run.logs().map(|log| (LogIdentity::of(log), log.given_up.bytes())).collect();
     }
 
-    /// What a further checkpoint would stand for, of this log.
+    /// How many bytes of this log have been replayed since the last checkpoint.
     pub fn unsaved_bytes(&self, log: &LogIndex) -> u64 {
         log.given_up.bytes() - self.saved_bytes.get(&LogIdentity::of(log)).unwrap_or(&0)
     }
@@ -62,7 +65,7 @@ impl Debt {
         self.spent.values().map(PathBuf::as_path)
     }
 
-    pub fn is_paid(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.holes.is_empty() && self.spent.is_empty()
     }
 }
@@ -125,7 +128,7 @@ impl Keeping {
             |log: &LogIndex| Some((LogIdentity::of(log), log.storage.own_file()?.to_owned()));
         for process in self.spent_processes().collect::<Vec<_>>() {
             let process = &mut self.follower.run.processes[process];
-            self.debt.spent.extend(entry(&process.log));
+            self.pending.spent.extend(entry(&process.log));
             let mut header = process.log.header.clone();
             // Only its successor shows that, and that one may be folded away.
             if process.ended() == Ended::Exec {
@@ -142,7 +145,7 @@ impl Keeping {
                 && is_needed.is_some_and(|is_needed| !times_ns.any(|it| is_needed(it..it + 1)))
         };
         let spent = self.follower.run.samples.extract_if(.., is_spent);
-        self.debt.spent.extend(spent.filter_map(|samples| entry(&samples.log)));
+        self.pending.spent.extend(spent.filter_map(|samples| entry(&samples.log)));
     }
 
     /// Gives its size. After an error, this follower must not go on.
@@ -163,22 +166,23 @@ impl Keeping {
 
         let mut sections = vec![Checkpoint::pack_section(&self.replay.to_save())?];
         sections.extend(self.answers.sections()?);
-        let spent = self.debt.spent.keys().cloned().collect();
+        let spent = self.pending.spent.keys().cloned().collect();
         let manifest = Manifest::of(self.run(), self.reached_ns, self.folded_count, spent);
         replace_durably(&self.checkpoint_path, |file| {
             Checkpoint::write(file, &manifest, sections)
         })?;
-        self.debt.add_holes(&self.follower.run);
+        self.pending.add_holes(&self.follower.run);
         Ok(files::disk_bytes(&self.checkpoint_path))
     }
 
-    /// No reader that has an older checkpoint may be at work.
+    /// Makes the holes and deletes the spent files. The caller must hold the readers' lock, since a
+    /// reader with an older checkpoint still needs those events.
     pub fn give_up_events(&mut self) -> io::Result<()> {
-        for (_, file) in std::mem::take(&mut self.debt.spent) {
+        for (_, file) in std::mem::take(&mut self.pending.spent) {
             std::fs::remove_file(&file)?;
             self.follower.forget_file(&file);
         }
-        for (path, holes) in std::mem::take(&mut self.debt.holes) {
+        for (path, holes) in std::mem::take(&mut self.pending.holes) {
             let file = File::options().write(true).open(&path)?;
             let mark = |bytes| {
                 file.write_all_at(
@@ -186,8 +190,9 @@ impl Keeping {
                     Field::GivenUpBytes.offset() as u64,
                 )
             };
-            // A first mark keeps readers from taking holes for damage. The recorder's cap takes the
-            // figure for room, so that is given only once the room is there.
+            // The header must show that there are holes before the first is made, or readers would
+            // take them for damage. But the recorder subtracts this figure from its size cap. So it
+            // is set to 1 first, and to the true size once the room is free.
             if LogIndex::open_head(Storage::File(path))
                 .is_ok_and(|it| it.header.get(Field::GivenUpBytes) == 0)
             {

@@ -15,7 +15,7 @@ impl Usage {
         let (run, outcomes) = (keeping.run(), &keeping.replay.so_far().outcomes);
         let checkpoint_bytes = files::disk_bytes(&keeping.checkpoint_path);
         let total_bytes =
-            checkpoint_bytes + keeping.debt.spent_files().map(files::disk_bytes).sum::<u64>();
+            checkpoint_bytes + keeping.pending.spent_files().map(files::disk_bytes).sum::<u64>();
         let mut usage = Self { total_bytes, checkpoint_bytes, replayed_bytes: 0, unread_bytes: 0 };
         let of_processes = run.processes.iter().enumerate().map(|(id, it)| {
             let is_spent = outcomes.get(&id).is_some_and(|it| it.is_complete);
@@ -27,7 +27,7 @@ impl Usage {
             usage.total_bytes += file_bytes;
             // A log's journal goes only with the whole file.
             usage.replayed_bytes +=
-                if is_spent { file_bytes } else { keeping.debt.unsaved_bytes(log) };
+                if is_spent { file_bytes } else { keeping.pending.unsaved_bytes(log) };
             usage.unread_bytes += match (is_spent, is_all_ahead) {
                 (true, _) => 0,
                 (_, true) => file_bytes,

@@ -31,7 +31,8 @@ pub struct Ranks {
     /// Of the fullest, over the median.
     pub excess_percent: u64,
     pub spread: Spread,
-    /// Unless they are even: the lines that hold most more in the fullest rank than in the median one.
+    /// The lines that account for most of the gap between the fullest rank and the median one.
+    /// Empty if the ranks are even.
     pub excess_lines: Vec<Row>,
 }
 

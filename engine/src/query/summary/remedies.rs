@@ -7,7 +7,7 @@ use crate::query::findings::{Finding, Problem};
 use memhook_format::record::{Phase, Role};
 use std::cmp::Reverse;
 
-/// A change is worth naming if it concerns one such part of what was held.
+/// A change is worth advising if it concerns at least what was held divided by this.
 const PARTS_OF_HELD: u64 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,7 +8,7 @@ use memhook_format::record::{CensusOccasion, holder_flags};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// Beyond this, periodic ones go where they lie closest together.
+/// Beyond this number, the periodic census that is closest in time to its neighbours is dropped.
 const MAX_CENSUSES: usize = 64;
 
 /// The blocks of one holder and one origin.
@@ -109,7 +109,7 @@ impl Censuses {
         }
     }
 
-    /// The fullest stays, and so does the one with the most garbage.
+    /// Drops one census. It is never the fullest, nor the one with the most garbage.
     fn thin(&mut self) {
         let all = &self.finished;
         let most = |bytes: fn(&Census) -> u64| (0..all.len()).max_by_key(|&at| bytes(&all[at]));

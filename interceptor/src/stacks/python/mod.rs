@@ -1,8 +1,8 @@
 //! Python stacks. The log gets each change of the thread's frames.
 
+mod last_walk;
 mod lines;
 mod locations;
-mod trail;
 
 use super::MAX_FRAMES;
 use super::path::Path;
@@ -10,10 +10,10 @@ use crate::raw::cpython::{self, Frames, Interpreter};
 use crate::raw::elf::Module;
 use crate::recorder::Recorder;
 use crate::recorder::lane::Lane;
+use last_walk::LastWalk;
 use lines::Lines;
 use memhook_format::record::{CUT_FRAME, Record};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use trail::Trail;
 
 pub fn look_for_interpreter(recorder: &Recorder, module: &Module) {
     static HAS_COMPLAINED: AtomicBool = AtomicBool::new(false);
@@ -32,10 +32,11 @@ struct Frame {
     is_entry: bool,
 }
 
-/// Where the frames up to some depth have led.
+/// The state after following the raw frames down to some depth, so that the next call can resume
+/// there.
 #[derive(Clone, Copy, Default)]
 struct Reached {
-    /// Of the Python path.
+    /// The length of the logged path at that point.
     depth: u32,
     /// The next frame that is shown is the outermost of one native call of the interpreter.
     is_entry_next: bool,
@@ -43,8 +44,8 @@ struct Reached {
 
 #[derive(Default)]
 pub struct Walker {
-    trail: Trail,
-    /// For each frame of the trail.
+    last_walk: LastWalk,
+    /// One for each frame of `last_walk`.
     reached: Vec<Reached>,
     path: Path<Frame>,
     lines: Lines,
@@ -71,8 +72,8 @@ impl Walker {
 
     #[inline(always)]
     fn follow_frames(&mut self, lane: &mut Lane, interpreter: &Interpreter, frames: Frames) {
-        let mut kept = self.trail.advance(frames);
-        if kept == self.reached.len() && kept == self.trail.frames().len() {
+        let mut kept = self.last_walk.advance(frames);
+        if kept == self.reached.len() && kept == self.last_walk.frames().len() {
             return;
         }
         if self.lines.is_full() {
@@ -83,10 +84,10 @@ impl Walker {
         self.reached.truncate(kept);
         let mut reached = self.reached.last().copied().unwrap_or_default();
         self.path.truncate(reached.depth as usize);
-        if self.trail.is_cut() {
+        if self.last_walk.is_cut() {
             self.path.push(Frame { code: CUT_FRAME as u32, ..Frame::default() });
         }
-        for raw in &self.trail.frames()[kept..] {
+        for raw in &self.last_walk.frames()[kept..] {
             reached.is_entry_next |= interpreter.is_entry(raw);
             if let Some((code, line)) = self.lines.of(lane, frames, raw) {
                 let is_entry = std::mem::take(&mut reached.is_entry_next);
@@ -97,10 +98,11 @@ impl Walker {
         self.log(lane);
     }
 
-    /// For the deepest stack, so that nothing need grow once the program is out of memory.
+    /// Reserves room for the deepest possible stack, so that nothing needs to grow once the program
+    /// is out of memory.
     #[cold]
     fn make_room(&mut self) -> bool {
-        self.has_room = self.trail.make_room()
+        self.has_room = self.last_walk.make_room()
             && self.reached.try_reserve_exact(MAX_FRAMES).is_ok()
             && self.path.make_room(MAX_FRAMES + 1);
         self.has_room
@@ -112,7 +114,7 @@ impl Walker {
         self.path.forget();
         self.log(lane);
         self.lines.forget(lane);
-        (self.trail, self.reached, self.has_room) = Default::default();
+        (self.last_walk, self.reached, self.has_room) = Default::default();
     }
 
     #[inline(always)]

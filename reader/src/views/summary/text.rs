@@ -47,7 +47,8 @@ pub fn write_text(
     run: &Run,
     summary: &Summary,
 ) -> io::Result<()> {
-    // Findings and roles take their room from the details. Lines that the user has asked for take none.
+    // The summary must fit one screen, so findings and roles take their lines from the details.
+    // Further top lines that the user has asked for do not count.
     let line_count = summary.featured.as_ref().map_or(0, |featured| featured.lines.shown.len());
     let (max_lines, mut text) =
         (MAX_LINES + line_count.saturating_sub(DEFAULT_LINE_COUNT), Vec::new());

@@ -1,9 +1,18 @@
 //! Recognises a shallow stack without walking it.
 //!
-//! A walk is a chain of dependent loads. But which stack slots it reads depends only on where it
-//! starts and on what the earlier slots held. So we keep each walk's list of slots, its *shape*, and
-//! a fingerprint of what they held. If the slots of a known shape give a known fingerprint, a walk
-//! would have read the same and found the same stack. Those loads do not wait for each other.
+//! A walk is slow because each load depends on the one before. But which stack slots it reads
+//! depends only on where it starts, and on what the earlier slots held. So we keep each walk's list
+//! of slots, its *pattern*, and a fingerprint of what they held:
+//!
+//! ```text
+//! words above sp   0   1   2   3   4   5   6   7   8
+//! the stack        .   .   A   .   .   B   .   .   C     A, B, C: return addresses
+//! pattern                 [2,          5,          8]    fingerprint = hash(A, B, C)
+//! ```
+//!
+//! If the slots of a known pattern give a known fingerprint, a walk would have read the same words
+//! and found the same stack. These loads do not depend on each other, so the processor makes them
+//! in parallel.
 
 use super::cache::Cache;
 use super::numbers::{MAX_NUMBERED, StackNumber};
@@ -11,20 +20,21 @@ use super::rules::Registers;
 use crate::raw::stack::{LiveStack, Words};
 use std::hash::BuildHasher;
 
-/// Deeper stacks come in too many shapes, and are left to `recipes`.
+/// Deeper stacks come in too many patterns, and are left to `deep`.
 pub const MAX_SHALLOW_SLOTS: usize = 32;
-const SHAPES_PER_START: usize = 4;
+const PATTERNS_PER_START: usize = 4;
 const MAX_KEPT_SLOTS: usize = 1 << 17;
 const MAX_STARTS: usize = 3584;
-/// A miss costs about what a hit saves. Once misses lead by this, shapes rest for so many stacks.
-const MAX_LEAD: u32 = 256;
-const REST_STACKS: u32 = 8192;
+/// A miss costs about as much as a hit saves. So once there have been this many more misses than
+/// hits, the table is not consulted for the next `PAUSE_STACKS` stacks.
+const MAX_EXCESS_MISSES: u32 = 256;
+const PAUSE_STACKS: u32 = 8192;
 
 #[derive(Clone, Copy, Default)]
-struct Shape {
-    /// A hash of the start and the offsets; 0 for no shape.
+struct SlotPattern {
+    /// A hash of the starting registers and the offsets, or 0 in an empty entry.
     seed: u64,
-    /// A range of `Shapes::offsets`.
+    /// With `slot_count`, its range in `ShallowStacks::offsets`.
     first_slot: u32,
     slot_count: u16,
     /// The walk used the frame pointer that it started with.
@@ -32,47 +42,49 @@ struct Shape {
 }
 
 #[derive(Default)]
-pub struct Shapes {
+pub struct ShallowStacks {
     /// By starting stack pointer and address, the most useful first.
-    by_start: Cache<(usize, usize), [Shape; SHAPES_PER_START], MAX_STARTS>,
-    /// Of slots, in words from the starting stack pointer.
+    by_start: Cache<(usize, usize), [SlotPattern; PATTERNS_PER_START], MAX_STARTS>,
+    /// The positions of slots, in words from the starting stack pointer.
     offsets: Vec<u16>,
     known: Cache<u64, StackNumber, MAX_NUMBERED>,
-    lead_of_misses: u32,
-    rest_left: u32,
+    excess_misses: u32,
+    paused_stacks: u32,
 }
 
-impl Shapes {
+impl ShallowStacks {
     #[inline(always)]
     pub fn recall(&mut self, start: Registers, live: LiveStack) -> Option<StackNumber> {
-        if self.rest_left > 0 {
-            self.rest_left -= 1;
+        if self.paused_stacks > 0 {
+            self.paused_stacks -= 1;
             return None;
         }
         let found = self.search(start, live);
         match found {
-            Some(_) => self.lead_of_misses = self.lead_of_misses.saturating_sub(1),
-            None if self.lead_of_misses < MAX_LEAD => self.lead_of_misses += 1,
-            None => (self.lead_of_misses, self.rest_left) = (0, REST_STACKS),
+            Some(_) => self.excess_misses = self.excess_misses.saturating_sub(1),
+            None if self.excess_misses < MAX_EXCESS_MISSES => self.excess_misses += 1,
+            None => (self.excess_misses, self.paused_stacks) = (0, PAUSE_STACKS),
         }
         found
     }
 
     #[inline(always)]
     fn search(&mut self, start: Registers, live: LiveStack) -> Option<StackNumber> {
-        let shapes = self.by_start.get_mut(&(start.sp, start.pc))?;
-        for index in 0..SHAPES_PER_START {
-            let shape = shapes[index];
-            if shape.seed == 0 {
+        let patterns = self.by_start.get_mut(&(start.sp, start.pc))?;
+        for index in 0..PATTERNS_PER_START {
+            let pattern = patterns[index];
+            if pattern.seed == 0 {
                 continue;
             }
-            let offsets =
-                self.offsets.get(shape.first_slot as usize..)?.get(..shape.slot_count.into())?;
+            let offsets = self
+                .offsets
+                .get(pattern.first_slot as usize..)?
+                .get(..pattern.slot_count.into())?;
             if let Some(&number) =
-                shape.read(start, live, offsets).and_then(|it| self.known.get(&it))
+                pattern.read(start, live, offsets).and_then(|it| self.known.get(&it))
             {
                 if index > 0 {
-                    shapes.swap(index, index - 1);
+                    patterns.swap(index, index - 1);
                 }
                 return Some(number);
             }
@@ -88,7 +100,7 @@ impl Shapes {
         slots: &[(usize, usize)],
         number: StackNumber,
     ) -> Option<()> {
-        if self.rest_left > 0 {
+        if self.paused_stacks > 0 {
             return None;
         }
         if self.offsets.len() > MAX_KEPT_SLOTS || self.offsets.try_reserve(slots.len()).is_err() {
@@ -99,7 +111,7 @@ impl Shapes {
         let (key, first_slot) = ((start.sp, start.pc), self.offsets.len());
         self.offsets.extend(offsets(start, slots)?);
         let offsets = &self.offsets[first_slot..];
-        let shape = Shape {
+        let pattern = SlotPattern {
             seed: foldhash::quality::FixedState::default().hash_one((
                 key,
                 needs_frame_pointer,
@@ -109,14 +121,14 @@ impl Shapes {
             slot_count: slots.len() as u16,
             needs_frame_pointer,
         };
-        self.known.put(shape.read(start, live, offsets)?, number);
-        let mut shapes = self.by_start.get(&key).copied().unwrap_or_default();
-        if shapes.iter().any(|known| known.seed == shape.seed) {
+        self.known.put(pattern.read(start, live, offsets)?, number);
+        let mut patterns = self.by_start.get(&key).copied().unwrap_or_default();
+        if patterns.iter().any(|known| known.seed == pattern.seed) {
             self.offsets.truncate(first_slot);
         } else {
-            shapes.rotate_right(1);
-            shapes[0] = shape;
-            self.by_start.put(key, shapes);
+            patterns.rotate_right(1);
+            patterns[0] = pattern;
+            self.by_start.put(key, patterns);
         }
         Some(())
     }
@@ -126,7 +138,7 @@ impl Shapes {
     }
 }
 
-impl Shape {
+impl SlotPattern {
     #[inline(always)]
     fn read(&self, start: Registers, live: LiveStack, offsets: &[u16]) -> Option<u64> {
         let frame_pointer = if self.needs_frame_pointer { start.fp } else { 0 };
@@ -134,7 +146,8 @@ impl Shape {
     }
 }
 
-/// Of slots, in words from the start, unless one is too far for that.
+/// The slots' positions, in words from the starting stack pointer. `None` if one is unaligned, or
+/// too far away for 16 bits.
 pub fn offsets(start: Registers, slots: &[(usize, usize)]) -> Option<impl Iterator<Item = u16>> {
     let in_bytes = slots.iter().map(move |(slot, _)| slot.wrapping_sub(start.sp));
     let all_bits = in_bytes.clone().fold(0, |bits, bytes| bits | bytes);

@@ -1,16 +1,22 @@
 //! The last stack that was walked. The next one usually shares its outer frames, and checking the
 //! slots that those were read from is much cheaper than walking them again.
+//!
+//! ```text
+//! last walk   main ─ train ─ step ─ forward ─ linear
+//! now         main ─ train ─ step ─ backward ─ matmul
+//!             └─ slots unchanged ─┘ └── walked, from the right, until it meets `step`
+//! ```
 
 use super::rules::{Registers, Step};
 use crate::raw::stack::LiveStack;
 
 const SLOTS_PER_CHECK: usize = 8;
 
-/// The stack from its outermost frame in to some other.
+/// Describes the part of a stack from its outermost frame down to a given frame.
 #[derive(Clone, Copy, Default)]
 pub struct Reached {
     pub fingerprint: u64,
-    /// Of the native path.
+    /// How many frames that part has in the logged path, which leaves out memhook's own.
     pub depth: usize,
 }
 
@@ -18,27 +24,29 @@ pub struct Reached {
 pub struct Frame {
     at: Registers,
     pub reached: Reached,
-    /// The way outwards depends on the frame pointer here.
+    /// Unwinding from this frame to the outermost depends on the value of the frame pointer here.
     pub needs_frame_pointer: bool,
-    /// How many of `Trail::slots` the way outwards reads.
+    /// Unwinding from this frame to the outermost reads the first `slot_count` of
+    /// `LastWalk::slots`.
     slot_count: usize,
 }
 
 #[derive(Default)]
-pub struct Trail {
+pub struct LastWalk {
     /// Outermost first.
     frames: Vec<Frame>,
-    /// Each address, with what it held.
+    /// The address of each slot that the walk read, with what it held. Those of outer frames are
+    /// first.
     pub slots: Vec<(usize, usize)>,
 }
 
-impl Trail {
+impl LastWalk {
     pub fn clear(&mut self) {
         self.frames.clear();
         self.slots.clear();
     }
 
-    /// For so many more frames. False if memory has run out.
+    /// Reserves room for `count` more frames. False if memory has run out.
     #[inline(always)]
     pub fn make_room(&mut self, count: usize) -> bool {
         self.frames.try_reserve(count).is_ok() && self.slots.try_reserve(3 * count).is_ok()
@@ -52,9 +60,10 @@ impl Trail {
         self.frames.len()
     }
 
-    /// Drops the frames whose way outwards has changed, or is not in the live stack.
+    /// Drops every frame from which unwinding would now read a different value, or a slot outside
+    /// the live stack.
     #[inline(always)]
-    pub fn keep_what_holds(&mut self, live: LiveStack) {
+    pub fn keep_unchanged_frames(&mut self, live: LiveStack) {
         let change = |&(slot, value): &(usize, usize)| live.word(slot).map_or(1, |now| now ^ value);
         let groups = self.slots.as_chunks::<SLOTS_PER_CHECK>().0.iter();
         let checked = SLOTS_PER_CHECK
@@ -66,7 +75,8 @@ impl Trail {
         while self.frames.pop_if(|frame| frame.slot_count > unchanged).is_some() {}
     }
 
-    /// Whether a walk that has got to `at` has met the trail. Drops the frames that it has passed.
+    /// Whether a new walk that has reached `at` has met a frame of the last walk. Frames further in
+    /// than `at` are dropped, since they have returned.
     #[inline(always)]
     pub fn is_met_by(&mut self, at: Registers) -> bool {
         let is_same = |frame: &Frame| {

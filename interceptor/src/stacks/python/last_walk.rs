@@ -1,25 +1,27 @@
-//! The thread's Python frames, as last read.
+//! The thread's Python frames, as they were last read.
 //!
-//! Following their links is a chain of dependent loads. Once that meets a frame of the last time,
-//! the outer ones are checked at their known addresses, which the processor does many at a time.
+//! Following their links is slow, because each load depends on the one before. But once the walk
+//! meets a frame that it saw last time, the outer frames can be checked at their known addresses,
+//! and the processor does many of those loads at once.
 
 use crate::raw::cpython::{self, Frames, RawFrame};
 use crate::stacks::MAX_FRAMES;
 
 const HINT_COUNT: usize = 256;
 
-pub struct Trail {
+pub struct LastWalk {
     /// Outermost first. Each is the `previous` of the next.
     frames: Vec<RawFrame>,
     /// By a hash of a frame's address: where in `frames` it may be.
     hints: [u16; HINT_COUNT],
     /// Innermost first.
     changed: Vec<RawFrame>,
-    /// Frames that look the same are so only while no code object has given its address to another.
+    /// How many code objects had been freed at the last walk. If that changes, a frame that looks
+    /// the same may be running new code at a reused address.
     death_count: u64,
 }
 
-impl Default for Trail {
+impl Default for LastWalk {
     fn default() -> Self {
         Self { frames: Vec::new(), hints: [0; HINT_COUNT], changed: Vec::new(), death_count: 0 }
     }
@@ -30,7 +32,7 @@ fn hint_of(address: usize) -> usize {
     (address >> 6) % HINT_COUNT
 }
 
-impl Trail {
+impl LastWalk {
     pub fn frames(&self) -> &[RawFrame] {
         &self.frames
     }

@@ -11,22 +11,24 @@ use memhook_format::header::LossCause;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-const MAX_PARCELS: usize = 8;
+const MAX_SPARES: usize = 8;
 const MAX_CHUNKS_TO_SKIP: u32 = 31;
-/// Compressing a chunk that took so long to fill adds well under 1%.
+/// A chunk that took this long to fill is always compressed, as that adds well under 1% to the
+/// time.
 const SLOW_CHUNK_NS: u64 = 100_000_000;
 
-/// A chunk that hardly shrinks is also the slowest kind to compress. While a busy lane makes such chunks,
-/// ever fewer of them are tried.
+/// Decides when to skip compression. A chunk that hardly shrinks is also the slowest kind to
+/// compress. So each time that happens, more of the following chunks are written as they are.
 pub struct Backoff {
-    /// How many quarters of its size a chunk may keep, and still have been worth it.
+    /// Compression was worth it if the chunk shrank to at most this many quarters of its size.
     max_quarters: usize,
     chunks_to_skip: u32,
     next_to_skip: u32,
 }
 
 impl Backoff {
-    /// Heap events fill chunks ten times as fast as any others, so with them more must be gained.
+    /// Heap events fill chunks ten times as fast as any others, so with them compression must save
+    /// more to be worth its time.
     pub fn new(records_host: bool) -> Self {
         Self { max_quarters: if records_host { 2 } else { 3 }, chunks_to_skip: 0, next_to_skip: 0 }
     }
@@ -44,24 +46,25 @@ impl Backoff {
     }
 }
 
-/// A spare slot, and the means to compress the chunk that it is swapped for.
-struct Parcel {
+/// An empty slot, with a compressor. A lane swaps its full slot for this one and goes on, while the
+/// `Spare` carries the full chunk through the channel.
+struct Spare {
     slot: Slot,
     compressor: Compressor,
     is_compressed: bool,
 }
 
-pub struct Courier {
-    channel: Channel<(Sender<Parcel>, Receiver<Parcel>), AtomicBool>,
-    parcel_count: AtomicUsize,
+pub struct ChunkWriter {
+    channel: Channel<(Sender<Spare>, Receiver<Spare>), AtomicBool>,
+    spare_count: AtomicUsize,
 }
 
-impl Courier {
+impl ChunkWriter {
     pub fn new() -> Self {
-        let queue = || crossbeam_channel::bounded(MAX_PARCELS);
+        let queue = || crossbeam_channel::bounded(MAX_SPARES);
         let channel =
             Channel { full: queue(), empty: queue(), is_flushing: AtomicBool::new(false) };
-        Self { channel, parcel_count: AtomicUsize::new(0) }
+        Self { channel, spare_count: AtomicUsize::new(0) }
     }
 
     /// Leaves `slot` free for another chunk. Signals must be blocked: a handler that entered the
@@ -73,28 +76,28 @@ impl Courier {
         backoff: &mut Backoff,
         filled_in_ns: u64,
     ) -> Result<(), LossCause> {
-        let spare = || self.channel.empty.try_recv().or_else(|| self.new_parcel(log));
+        let spare = || self.channel.empty.try_recv().or_else(|| self.new_spare(log));
         let spare = (filled_in_ns >= SLOW_CHUNK_NS || !backoff.skips()).then(spare).flatten();
-        let Some(mut parcel) = spare else { return write_chunk(log, slot, None) };
-        std::mem::swap(slot, &mut parcel.slot);
-        let chunk = parcel.slot.chunk();
-        let compressed_bytes = parcel.compressor.compress(chunk).unwrap_or(usize::MAX);
-        parcel.is_compressed = compressed_bytes < chunk.len();
+        let Some(mut spare) = spare else { return write_chunk(log, slot, None) };
+        std::mem::swap(slot, &mut spare.slot);
+        let chunk = spare.slot.chunk();
+        let compressed_bytes = spare.compressor.compress(chunk).unwrap_or(usize::MAX);
+        spare.is_compressed = compressed_bytes < chunk.len();
         backoff.note(chunk.len(), compressed_bytes);
-        self.channel.send(parcel, |parcel| {
-            let compressed = parcel.is_compressed.then(|| parcel.compressor.output());
-            write_chunk(log, &mut parcel.slot, compressed)
+        self.channel.send(spare, |spare| {
+            let compressed = spare.is_compressed.then(|| spare.compressor.output());
+            write_chunk(log, &mut spare.slot, compressed)
                 .map_err(|cause| log.give_up(cause))
                 .is_ok()
         });
         Ok(())
     }
 
-    fn new_parcel(&self, log: &LogFile) -> Option<Parcel> {
-        let one_more = |count| (count < MAX_PARCELS).then_some(count + 1);
-        self.parcel_count.fetch_update(Relaxed, Relaxed, one_more).ok()?;
+    fn new_spare(&self, log: &LogFile) -> Option<Spare> {
+        let one_more = |count| (count < MAX_SPARES).then_some(count + 1);
+        self.spare_count.fetch_update(Relaxed, Relaxed, one_more).ok()?;
         let mut slot = log.new_slot().ok()?;
-        Some(Parcel { compressor: Compressor::new(slot.room().len())?, slot, is_compressed: false })
+        Some(Spare { compressor: Compressor::new(slot.room().len())?, slot, is_compressed: false })
     }
 }
 
@@ -117,8 +120,8 @@ pub fn write_chunk(
 }
 
 impl<T> Queue<T> for (Sender<T>, Receiver<T>) {
-    fn try_send(&self, parcel: T) -> Result<(), T> {
-        self.0.try_send(parcel).map_err(|refused| refused.into_inner())
+    fn try_send(&self, spare: T) -> Result<(), T> {
+        self.0.try_send(spare).map_err(|refused| refused.into_inner())
     }
 
     fn try_recv(&self) -> Option<T> {

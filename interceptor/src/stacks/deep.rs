@@ -1,31 +1,35 @@
 //! Recognises a deep stack that has come before, without walking it.
 //!
-//! A stack's *recipe* is the list of slots that its walk read, and a fingerprint of what they held.
-//! If the slots give that fingerprint again, a walk would find the same stack. Unlike shallow stacks
-//! (see `shapes`), deep ones are too many to try. But a program that repeats itself, as a training
-//! loop does, repeats their order. The next stack is mostly the one that was numbered after the last,
-//! and otherwise the last stack and the stack pointer tell which one to try.
+//! As in `shallow`, we keep the list of slots that a stack's walk read, and a fingerprint of what
+//! they held. If those slots give the same fingerprint again, a walk would find the same stack.
+//!
+//! Deep stacks have too many different lists of slots to try them all. But a program that repeats
+//! itself, as a training loop does, also repeats the order of its stacks. So we first try the stack
+//! that was numbered right after the previous one. Failing that, we try up to four that have
+//! followed the previous stack at this stack pointer before.
 
 use super::numbers::{MAX_NUMBERED, StackNumber};
 use super::rules::Registers;
-use super::shapes::fingerprint;
+use super::shallow::fingerprint;
 use crate::raw::stack::LiveStack;
 
 const BUCKET_BITS: u32 = 12;
-/// A thread with fewer repeats than this is spared the tables.
+/// The tables are allocated only once this many stacks have repeated, so that a thread with little
+/// work does not pay for them.
 const REPEATS_TO_START: u32 = 1024;
 const MAX_KEPT_SLOTS: usize = 1 << 20;
-/// Above any number of slots, of which a frame has at most three.
+/// A flag bit beside the number of slots. That number stays below it, as a frame has at most three.
 const NEEDS_FRAME_POINTER: u16 = 1 << 15;
 
 #[derive(Clone, Copy, Default)]
-struct Recipe {
+struct KnownStack {
     fingerprint: u64,
-    /// In `Recipes::offsets`: the number of slots, with `NEEDS_FRAME_POINTER`. The slots follow.
+    /// A position in `DeepStacks::offsets`. There stands the number of slots, perhaps with
+    /// `NEEDS_FRAME_POINTER`, followed by the slots' offsets.
     head: u32,
-    /// 0 for no recipe.
+    /// The stack's number, or 0 in an empty entry.
     number: u16,
-    /// Of its start.
+    /// A short hash of the registers at which its walk started, to reject most wrong guesses early.
     tag: u16,
 }
 
@@ -34,14 +38,14 @@ const _: () = assert!(MAX_NUMBERED <= u16::MAX as usize);
 /// One cache line, the newest first.
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
-struct Bucket([Recipe; 4]);
+struct Bucket([KnownStack; 4]);
 
 #[derive(Default)]
-pub struct Recipes {
-    /// By a hash of the last stack and the start.
+pub struct DeepStacks {
+    /// Indexed by a hash of the previous stack's number and the starting registers.
     buckets: Vec<Bucket>,
-    by_number: Vec<Recipe>,
-    /// Of slots, in words from the starting stack pointer.
+    by_number: Vec<KnownStack>,
+    /// The positions of slots, in words from the starting stack pointer.
     offsets: Vec<u16>,
     repeat_count: u32,
     pub last_stack: StackNumber,
@@ -57,7 +61,7 @@ fn tag(start: Registers) -> u16 {
     (seed(start) >> 48) as u16
 }
 
-impl Recipes {
+impl DeepStacks {
     #[inline(always)]
     fn bucket(&self, start: Registers) -> usize {
         let hash = (seed(start) ^ u64::from(self.last_stack)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
@@ -75,20 +79,20 @@ impl Recipes {
 
     #[inline(never)]
     fn search(&self, start: Registers, live: LiveStack) -> Option<StackNumber> {
-        let (mut recipe, mut others) = (
+        let (mut known, mut others) = (
             self.by_number.get(self.last_stack as usize + 1)?,
             self.buckets.get(self.bucket(start))?.0.iter(),
         );
-        while recipe.tag != tag(start)
-            || recipe.number == 0
-            || self.read(recipe.head, start, live) != Some(recipe.fingerprint)
+        while known.tag != tag(start)
+            || known.number == 0
+            || self.read(known.head, start, live) != Some(known.fingerprint)
         {
-            recipe = others.next()?;
+            known = others.next()?;
         }
-        Some(recipe.number.into())
+        Some(known.number.into())
     }
 
-    /// The fingerprint of what a recipe's slots hold now.
+    /// The fingerprint of what a known stack's slots hold now.
     #[inline(always)]
     fn read(&self, head: u32, start: Registers, live: LiveStack) -> Option<u64> {
         let (&head, offsets) = self.offsets.get(head as usize..)?.split_first()?;
@@ -108,17 +112,17 @@ impl Recipes {
         if !(self.is_in_use() || self.make_tables()) {
             return None;
         }
-        let mut recipe = *self.by_number.get(number as usize)?;
-        // One stack may lie at several depths, as under `alloca`.
-        if recipe.number == 0 || self.read(recipe.head, start, live) != Some(recipe.fingerprint) {
+        let mut known = *self.by_number.get(number as usize)?;
+        // The same stack can come with other slots, as when a frame has used `alloca`.
+        if known.number == 0 || self.read(known.head, start, live) != Some(known.fingerprint) {
             let head = self.add_offsets(start, needs_frame_pointer, slots)?;
             let fingerprint = self.read(head, start, live)?;
-            recipe = Recipe { fingerprint, head, number: number as u16, tag: tag(start) };
-            self.by_number[number as usize] = recipe;
+            known = KnownStack { fingerprint, head, number: number as u16, tag: tag(start) };
+            self.by_number[number as usize] = known;
         }
         let bucket = self.bucket(start);
         let [first, second, third, _] = self.buckets[bucket].0;
-        self.buckets[bucket].0 = [recipe, first, second, third];
+        self.buckets[bucket].0 = [known, first, second, third];
         Some(())
     }
 
@@ -132,7 +136,7 @@ impl Recipes {
             self.forget_numbers();
         }
         self.offsets.try_reserve(slots.len() + 1).ok()?;
-        let (head, offsets) = (self.offsets.len() as u32, super::shapes::offsets(start, slots)?);
+        let (head, offsets) = (self.offsets.len() as u32, super::shallow::offsets(start, slots)?);
         self.offsets
             .push(slots.len() as u16 | if needs_frame_pointer { NEEDS_FRAME_POINTER } else { 0 });
         self.offsets.extend(offsets);
@@ -147,14 +151,14 @@ impl Recipes {
             && self.by_number.try_reserve_exact(MAX_NUMBERED + 1).is_ok();
         if is_ready {
             self.buckets.resize(1 << BUCKET_BITS, Bucket::default());
-            self.by_number.resize(MAX_NUMBERED + 1, Recipe::default());
+            self.by_number.resize(MAX_NUMBERED + 1, KnownStack::default());
         }
         is_ready
     }
 
     pub fn forget_numbers(&mut self) {
         self.buckets.fill(Bucket::default());
-        self.by_number.fill(Recipe::default());
+        self.by_number.fill(KnownStack::default());
         self.offsets.clear();
     }
 }
