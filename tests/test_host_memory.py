@@ -38,6 +38,13 @@ def test_memory_that_no_block_has_is_explained(name, part, sampled, program):
     assert parts[part] == pytest.approx(run.printed()["bytes"], rel=0.2)
 
 
+def test_the_copies_of_brief_workers_are_seen(sampled):
+    (finding,) = sampled(sys.executable, PROGRAMS / "brief_workers.py").findings()
+    assert finding["kind"] == "copy_on_write"
+    # On a busy machine, the one reading may fall in a pause of their copying.
+    assert 256 * MIB < finding["bytes"] < 3 * 512 * MIB * 1.07
+
+
 def test_a_limit_on_ram_needs_samples(record):
     run = record(sys.executable, "-c", "pass")
     refusal = memhook("check", run.log, "--max", "ram=1GiB", status=2).stderr

@@ -27,7 +27,7 @@ pub struct Leak {
     pub bytes_per_step: Option<u64>,
     /// As the first of its processes knows it.
     pub(super) local: LocalAccount,
-    /// The part that is clearly no load, and no cache of attention's.
+    /// The part that is clearly not a load, nor the KV cache of a running generation.
     pub(super) clear_bytes: u64,
     /// The part of that which is ever more blocks, and not one that is made ever larger.
     pub(super) piled_bytes: u64,
@@ -51,7 +51,9 @@ impl Leak {
     fn of(account: Account, process: usize, line: &Line, leaking: Leaking) -> Self {
         let Leaking { grown_to, growth_bytes, bytes_per_second, gains_blocks, .. } = leaking;
         let (bytes, blocks) = (grown_to.bytes, grown_to.blocks);
-        let clear_bytes = if leaking.is_clear && line.class != Class::KvCache { bytes } else { 0 };
+        // One generation's cache grows in a fixed number of blocks. More blocks mean more caches.
+        let is_one_cache = line.class == Class::KvCache && !gains_blocks;
+        let clear_bytes = if leaking.is_clear && !is_one_cache { bytes } else { 0 };
         Self {
             account,
             row: Row { label: line.label.clone(), bytes, blocks, process, ..Row::default() },

@@ -18,6 +18,10 @@ const MAX_NS_PER_MIB: u64 = 25_000;
 /// How far the credit may be overdrawn. A short run may not have earned the one reading that
 /// matters.
 const OVERDRAFT_NS: i64 = 10_000_000;
+/// The same once workers seem to have copied `COPIED_PERCENT` of RSS. Nothing but a reading shows
+/// that memory, and it is gone when they end.
+const OVERDRAFT_FOR_COPIES_NS: i64 = 100_000_000;
+const COPIED_PERCENT: u64 = 10;
 /// Credit is saved up for so many readings. With all of it, one is made though nothing has changed.
 const SAVED_READINGS: i64 = 8;
 /// Both are in percent of RSS. A change of the first size is worth a new reading. A job that
@@ -34,6 +38,8 @@ pub struct PageReader {
     /// By pid: RSS, and the bytes of its page faults.
     levels: BTreeMap<u32, [u64; 2]>,
     unread_change_bytes: u64,
+    /// Page faults since the last reading that did not raise RSS, as copying a page does not.
+    unread_copy_bytes: u64,
     next_mappings_ns: u64,
 }
 
@@ -48,13 +54,14 @@ impl PageReader {
         }
 
         let rss_bytes: u64 = processes.iter().filter_map(|it| it.rss_bytes).sum();
-        let change_bytes = self.change_bytes(processes);
-        self.unread_change_bytes += change_bytes;
+        let change_bytes = self.follow_changes(processes);
         let cost_ns = self.expected_cost_ns(rss_bytes);
         let is_stale = self.unread_change_bytes >= rss_bytes / 100 * STALE_PERCENT;
         // A process that is alone shares little, and its RSS tells the rest.
         let has_settled = change_bytes <= rss_bytes / 100 * SETTLED_PERCENT && processes.len() > 1;
+        let has_copied = self.unread_copy_bytes >= rss_bytes / 100 * COPIED_PERCENT;
         let needed_ns = match (is_stale, has_settled) {
+            (true, true) if has_copied => cost_ns - OVERDRAFT_FOR_COPIES_NS,
             (true, true) => cost_ns - OVERDRAFT_NS,
             (true, false) => 2 * cost_ns,
             (false, _) => SAVED_READINGS * cost_ns,
@@ -74,18 +81,27 @@ impl PageReader {
         scaled_ns.min(most_ns.into()) as i64
     }
 
-    /// Since the last sample.
-    fn change_bytes(&mut self, processes: &[ProcessSample]) -> u64 {
+    /// Adds to what is unread, and returns the change since the last sample.
+    fn follow_changes(&mut self, processes: &[ProcessSample]) -> u64 {
         let level = |it: &ProcessSample| {
             let faulted_bytes = (processes.len() > 1).then(|| faulted_bytes(it.pid)).flatten();
             (it.pid, [it.rss_bytes, faulted_bytes].map(|bytes| bytes.unwrap_or(0)))
         };
         let mut old = std::mem::replace(&mut self.levels, processes.iter().map(level).collect());
-        let changes = self.levels.iter().map(|(pid, new)| {
+        let mut change_bytes = 0;
+        for (pid, new) in &self.levels {
             let old = old.remove(pid).unwrap_or_default();
-            new[0].abs_diff(old[0]).max(new[1].saturating_sub(old[1]))
-        });
-        changes.sum::<u64>() + old.values().map(|ended| ended[0]).sum::<u64>()
+            let rss_change_bytes = new[0].abs_diff(old[0]);
+            let faulted_bytes = new[1].saturating_sub(old[1]);
+            change_bytes += rss_change_bytes.max(faulted_bytes);
+            // Faults are not read while a process is alone, so its first count covers its whole life.
+            if old[1] > 0 {
+                self.unread_copy_bytes += faulted_bytes.saturating_sub(rss_change_bytes);
+            }
+        }
+        change_bytes += old.values().map(|ended| ended[0]).sum::<u64>();
+        self.unread_change_bytes += change_bytes;
+        change_bytes
     }
 
     fn read(&mut self, processes: &mut [ProcessSample], rss_bytes: u64, has_stacks: bool) {
@@ -97,7 +113,8 @@ impl PageReader {
         }
         let stacks_ns =
             cpu_ns_of(|| processes.iter_mut().filter(|_| has_stacks).for_each(read_stacks));
-        (self.last_cost, self.unread_change_bytes) = ((cost_ns, rss_bytes), 0);
+        self.last_cost = (cost_ns, rss_bytes);
+        (self.unread_change_bytes, self.unread_copy_bytes) = (0, 0);
         self.credit_ns -= (cost_ns + stacks_ns) as i64;
     }
 }
