@@ -140,6 +140,15 @@ def test_without_stacks_the_cache_under_leaking_tensors_is_no_second_leak(record
     ]
 
 
+def test_a_leak_that_fills_the_device_is_not_called_fragmentation(sampled, simgpu):
+    variables = simgpu.env | {"SIMGPU_MEM_MB": 2048, "MEMHOOK_HOST": 0, "MEMHOOK_HOLDERS": 1}
+    run = sampled(sys.executable, PROGRAMS / "report_train.py", env=variables, status=1)
+    failure, (finding,) = run.summary()["out_of_memory"], run.findings()
+    assert finding["bytes"] > failure["cached_bytes"] > 2 * failure["bytes"]
+    assert (failure["cause"], finding["kind"]) == ("real_use", "leak")
+    assert "held by main() local history[*]" in finding["text"]
+
+
 def test_a_generation_raises_nothing_though_its_cache_grows(sampled, simgpu):
     run = sampled(sys.executable, TESTS / "workloads/infer.py", "cuda", env=simgpu.env)
     assert run.findings() == []

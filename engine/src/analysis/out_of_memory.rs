@@ -44,6 +44,9 @@ pub struct OutOfMemory {
     /// The inner `None` is for a first pass, or an optimizer's first step.
     pub further_bytes: Option<Option<u64>>,
     pub beside: Beside,
+    /// A leak has taken more than the cache holds. With no fragmentation at all, the job would have
+    /// failed a little later.
+    pub is_filled_by_leak: bool,
 }
 
 /// What samples tell of the rest of the device at a failure.
@@ -80,6 +83,7 @@ impl OutOfMemory {
                         capacity_bytes,
                         further_bytes: None,
                         beside: Beside::default(),
+                        is_filled_by_leak: false,
                     }
                 });
             failures
@@ -102,6 +106,13 @@ impl OutOfMemory {
 
     /// `None` on the host, whose limits the log does not hold, and where lost events leave it open.
     pub fn cause(&self) -> Option<Cause> {
+        match self.cause_at_that_moment()? {
+            Cause::Fragmentation if self.is_filled_by_leak => Some(Cause::RealUse),
+            cause => Some(cause),
+        }
+    }
+
+    fn cause_at_that_moment(&self) -> Option<Cause> {
         let (asked, cached) = (self.failure.bytes, self.cached_bytes().unwrap_or(0));
         let needed = asked.max(self.further_bytes.flatten().unwrap_or(0));
         let part = if self.further_bytes == Some(None) {

@@ -37,7 +37,8 @@ fn holder<'a>(
         Some((position.map(|it| &census.holders[it]), bytes))
     };
     let censuses = sources.processes[&process].evidence.censuses.finished.iter();
-    censuses.filter_map(largest).max_by_key(|it| it.1)?.0
+    // The earliest of equals. The census at exit sees the same tensors through a traceback.
+    censuses.rev().filter_map(largest).max_by_key(|it| it.1)?.0
 }
 
 pub fn kept_graph(sources: &Sources, process: usize, namer: &mut Namer) -> Option<Finding> {

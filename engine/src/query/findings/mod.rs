@@ -11,6 +11,7 @@ mod threads;
 pub use data::{Finding, Outlook, Problem, ThreadFate};
 
 use super::sources::Sources;
+use crate::analysis::OutOfMemory;
 use crate::names::Namer;
 use std::cmp::Reverse;
 
@@ -18,7 +19,7 @@ const MIB: u64 = 1 << 20;
 
 /// The largest first.
 pub(super) fn find(sources: &Sources, namer: &mut Namer) -> Vec<Finding> {
-    let mut findings = Vec::from_iter(tensors::fragmentation(sources, namer));
+    let mut findings = Vec::new();
     for &process in sources.processes.keys() {
         let of_each = [
             tensors::earlier_failure,
@@ -35,7 +36,20 @@ pub(super) fn find(sources: &Sources, namer: &mut Namer) -> Vec<Finding> {
     let leaks = super::leaks::all(sources);
     findings.extend(host::own_allocators(sources, &leaks, namer));
     findings.extend(growing::leaks(sources, leaks, &findings, namer));
+    if !sources.out_of_memory.is_some_and(|found| is_filled_by_leak(found, &findings)) {
+        findings.extend(tensors::fragmentation(sources, namer));
+    }
     findings.retain(|it| sources.filter.matches(sources.run, &it.account));
     findings.sort_by_key(|it| Reverse(it.bytes));
     findings
+}
+
+/// See `OutOfMemory::is_filled_by_leak`.
+pub(super) fn is_filled_by_leak(found: &OutOfMemory, findings: &[Finding]) -> bool {
+    findings.iter().any(|it| {
+        matches!(it.problem, Problem::Leak { .. } | Problem::KeptGraph { .. })
+            && it.account.is_on_device_of(&found.account)
+            && it.processes.contains(&found.process)
+            && it.bytes > found.cached_bytes()
+    })
 }

@@ -48,7 +48,7 @@ impl Measured<'_> {
         let line = |process, origin, bytes| {
             options.lines.map(|_| Row::of_request(namer, self.of(process), origin, bytes))
         };
-        let verdict = verdict::find(self, &gpus, line);
+        let mut verdict = verdict::find(self, &gpus, line);
         let sources = growth.map(|growth| Sources {
             run,
             filter: &selection.accounts,
@@ -72,6 +72,9 @@ impl Measured<'_> {
         let findings =
             sources.filter(|_| options.has_findings).map(|it| findings::find(&it, namer));
         let findings = findings.unwrap_or_default();
+        if let Some(Verdict::OutOfMemory(found, _)) = &mut verdict {
+            found.is_filled_by_leak = findings::is_filled_by_leak(found, &findings);
+        }
         let tensors = options
             .has_tensors
             .then(|| tensors::summarise(self, &accounts, verdict.as_ref()))
