@@ -10,23 +10,41 @@ import pytest
 from harness import BUILT, ROOT, call, memhook
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PATH = f"{BUILT}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+
+
+def readme_blocks(language):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
 
 
 def test_the_readmes_commands(simgpu, tmp_path):
-    first, setup, *later = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
+    _, questions, *recordings = readme_blocks("sh")
     shutil.copy(ROOT / "examples/serve.py", tmp_path / "infer.py")
-    path = f"{BUILT}:{Path(sys.executable).parent}:{os.environ['PATH']}"
-    script = "".join([setup, first, *later])
-    result = call(["sh", "-ec", script], env=simgpu.env | {"PATH": path}, cwd=tmp_path)
-    assert len(list((tmp_path / "memhook-logs").iterdir())) == 3
+    script = "".join([*recordings, questions])
+    result = call(["sh", "-ec", script], env=simgpu.env | {"PATH": PATH}, cwd=tmp_path)
+    assert len(list((tmp_path / "memhook-logs").iterdir())) == 2
     assert "868.8 MiB" in result.stdout and "infer.py:25" in result.stdout
     assert (tmp_path / "report.html").exists() and "warning" not in result.stderr
+
+
+def test_the_readmes_diagnosis_and_its_remedy_are_real_output(tmp_path):
+    def lines(text):
+        return re.sub(r" at [\d.]+ m?s:", " at TIME:", text).splitlines()
+
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    printed = call(["sh", "-c", readme_blocks("sh")[0]], env={"PATH": PATH}, cwd=tmp_path).stdout
+    shown = lines("".join(readme_blocks("text")))
+    assert len(shown) > 15
+    assert [line for line in shown if line not in [*lines(printed), "…"]] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     targets = re.findall(r"\]\(([^)#:]+)[#)]", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\(([^)#:]*)#([^)]+)\)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.M)
+        assert anchor in [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings]
 
 
 def test_each_command_has_an_example_and_completes():
