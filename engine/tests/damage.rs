@@ -30,28 +30,33 @@ fn positions(length: usize) -> impl Iterator<Item = usize> {
     (0..1024).chain(4096..4224).chain((1024..length).step_by(length / 600 + 1))
 }
 
-fn assert_no_silent_change(damage: impl Fn(&[u8], usize) -> Vec<u8>) {
+/// Returns whether the reader warned.
+fn assert_warns_or_agrees(damaged: &[u8], position: usize, intact: &common::Reading) -> bool {
+    let Some(run) = common::open(&[damaged]) else { return false };
+    let has_warning = common::warns(&run);
+    if !has_warning {
+        assert_eq!(common::replayed(&run).figures(), intact.figures(), "at byte {position}");
+    } else if position.is_multiple_of(16) {
+        // What is left must be safe for every kind of question.
+        common::replayed(&run).assert_consistent();
+    }
+    has_warning
+}
+
+fn assert_no_silent_change(damage: impl Fn(&[u8], usize) -> Vec<u8> + Sync) {
+    const THREAD_COUNT: usize = 3;
     for log in golden_logs() {
         let intact = common::read(&[&log]).unwrap();
         assert!(!intact.has_warning);
-        let mut warned_count = 0;
-        for position in positions(log.len()) {
-            match common::open(&[&damage(&log, position)]) {
-                Some(run) if common::warns(&run) => {
-                    warned_count += 1;
-                    // What is left must be safe for every kind of question.
-                    if position % 16 == 0 {
-                        common::replayed(&run).assert_consistent();
-                    }
-                }
-                Some(run) => assert_eq!(
-                    common::replayed(&run).figures(),
-                    intact.figures(),
-                    "at byte {position}"
-                ),
-                None => {}
-            }
-        }
+        let count_warnings = |first| {
+            let share = positions(log.len()).skip(first).step_by(THREAD_COUNT);
+            share.filter(|&at| assert_warns_or_agrees(&damage(&log, at), at, &intact)).count()
+        };
+        let warned_count: usize = std::thread::scope(|scope| {
+            let start = |first| scope.spawn(move || count_warnings(first));
+            let threads = Vec::from_iter((0..THREAD_COUNT).map(start));
+            threads.into_iter().map(|thread| thread.join().unwrap()).sum()
+        });
         assert!(warned_count > 0);
     }
 }
