@@ -1,6 +1,6 @@
 # A server keeps each request's whole output for its log, and with it that request's KV cache.
-# Right answer: the guilty line's caches pile up. The twin keeps only the tokens, and its caches still
-# grow within each request, from ever longer prompts.
+# Right answer: the guilty line's caches pile up. The twin keeps only the tokens, and its caches
+# still grow within each request, from ever longer prompts.
 import json
 import sys
 
