@@ -54,7 +54,7 @@ pub fn take_short(buffer: &[u8], at: usize) -> Option<(u64, usize)> {
     Some((word >> 1 >> extra_bytes & MASKS[extra_bytes], at + 1 + extra_bytes))
 }
 
-/// With where it ends.
+/// As `take_short`, for a number of any size, or one near the buffer's end.
 #[cold]
 fn take_slowly(buffer: &[u8], at: usize) -> Option<(u64, usize)> {
     let length = buffer.get(at)?.trailing_zeros() as usize + 1;

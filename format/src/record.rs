@@ -14,7 +14,8 @@ pub const OWN_DOMAIN: u64 = 2;
 /// As the `address` or `code` of a path's first frame: the outer frames could not be read.
 pub const CUT_FRAME: u64 = 0;
 
-/// A thread has so many allocations to show that it has got over a failure.
+/// After a failure, this many of the thread's allocations are checked for a sign that it has
+/// recovered.
 pub const ALLOCATIONS_TO_RECOVER: u8 = 64;
 
 pub const SHAPE_SLOTS: usize = 1024;

@@ -17,7 +17,8 @@ pub struct Malformed;
 
 /// Takes the fields of `HeapFree`, `HeapAlloc` and `NativeFrame`.
 pub trait HeapRecords {
-    /// Without them, `free` and `allocate` may not be called, and later addresses mean nothing.
+    /// If this is false, `free` and `allocate` may be skipped, and the addresses of later heap
+    /// records are then meaningless.
     const WANTS_BLOCKS: bool = true;
 
     fn free(&mut self, address: u64);
@@ -86,8 +87,8 @@ impl Decoder {
         }
     }
 
-    /// Between records: reads on for as long as they are of the heap's kinds and keep the stamp, as
-    /// nine in ten are. It may stop earlier.
+    /// A fast path, to be called between records. It reads on for as long as they are heap records
+    /// or native frames with an unchanged stamp, as nine in ten are. It may stop earlier.
     #[inline(always)]
     pub fn read_heap_records<Taker: HeapRecords>(
         &mut self,
@@ -199,7 +200,7 @@ fn block_record_bytes(window: &[u8; 32]) -> Option<usize> {
     }
 }
 
-/// With where it ends.
+/// Decodes a record of the general form, and returns it with the position of its end.
 #[inline(never)]
 fn general_record(chunk: &[u8], mut at: usize, kind: u64) -> Option<(Record<Vec<u8>>, usize)> {
     let remaining = number::take(chunk, &mut at)?;

@@ -210,7 +210,7 @@ fn tensor_head(event: u64, layer: u64, place: u64) -> u64 {
     other_head(TAG_TENSOR, place << 5 | layer << 2 | event)
 }
 
-/// The record surely fits so much room.
+/// An upper bound on the record's encoded size.
 pub fn room_needed(record: &Record<impl AsRef<[u8]>>) -> usize {
     Size::of(record).max_bytes.max(MAX_SHORT_RECORD_BYTES)
 }

@@ -9,7 +9,8 @@ use super::static_ref::StaticRef;
 use super::{arch, process, thread};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// In plain system calls, a fork takes over 300 on Linux. Asking after this many costs 3% at most.
+/// On Linux a fork takes as long as over 300 plain system calls. So a thread that has been away for
+/// less than this many cannot have forked, and asking for the pid no more often costs at most 3%.
 const SYSTEM_CALLS_WITHOUT_FORK: u64 = 32;
 /// Under a tracer a plain call can be slow too, so the time is also kept within these.
 const MIN_US_WITHOUT_FORK: u64 = 10;

@@ -1,7 +1,9 @@
-//! Keeps short work of ours apart from a rare act of the program's that would spoil it.
+//! Keeps our short operations apart from a rare call of the program's that would spoil them, such
+//! as a `dup2` during our write to the log.
 //!
-//! Any number of threads may be inside, or any number may keep the gate shut. Each wait has a
-//! bound, as the other side may be waiting for a lock of the program's.
+//! Any number of our threads may be inside the gate, or any number of the program's may keep it
+//! shut. Each wait has a time limit, as the other side may be waiting for one of the program's
+//! locks.
 
 use super::clock;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};

@@ -26,7 +26,7 @@ pub fn slot_bytes() -> usize {
 /// The side of a slot that any thread may look at.
 pub struct SlotPages {
     pages: Mapping,
-    /// Of its frame in `pages`, which it runs to the end of.
+    /// Where its frame starts in `pages`. The frame runs to their end.
     offset: usize,
     /// The published word of the last copy.
     copied_word: AtomicU64,

@@ -30,7 +30,8 @@ impl<'a> Module<'a> {
 
     pub(super) fn table<T>(&self, tag: usize) -> Option<*const T> {
         // The loader relocates these entries in place, except in a read-only section such as the
-        // vDSO's. That may be linked above its place, as gVisor's is, so size tells nothing.
+        // vDSO's. gVisor links its vDSO at a higher address than it loads it. So we cannot tell by
+        // a value's size whether it has been relocated, and ask whether the module contains it.
         let value = self.dynamic_values(tag).next()?;
         let mut candidates = [value, value.wrapping_add(self.bias)].into_iter();
         Some(candidates.find(|&address| self.contains(address))? as *const T)

@@ -21,7 +21,8 @@ const LAST_SPECIAL_STREAM: usize = 2;
 pub struct Query {
     symbol: &'static CStr,
     function: AtomicUsize,
-    /// One more than the count for which `function` holds.
+    /// The loader's count of unloads when `function` was looked up, plus one. It is looked up again
+    /// once that has changed.
     unload_count: AtomicU64,
 }
 

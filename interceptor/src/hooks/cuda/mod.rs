@@ -3,6 +3,9 @@
 //! A program reaches a hook through our export of its name, or through a thunk that we handed out
 //! in place of the real function. Hooks nest, as when `cudaMalloc` calls `cuMemAlloc`: only the
 //! innermost one records.
+//!
+//! A handler's comment lists the arguments of the calls that it handles, as in `(out, bytes)`.
+//! There, `out` is a pointer through which the call stores its result.
 
 mod arrays;
 mod contexts;

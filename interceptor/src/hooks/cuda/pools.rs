@@ -64,7 +64,7 @@ pub fn get_for_location(call: &CudaCall) -> usize {
 
 /// `(pool)`
 pub fn destroy(call: &CudaCall) -> usize {
-    // Its last chance to be asked.
+    // The pool cannot be asked for its reserve after this.
     record_reserves_around(call.argument(0));
     let (pool, known) = (call.argument(0), POOLS.remove(call.argument(0)));
     // A thread that has found the pool in the map must finish with it first. The wait has a bound,
@@ -101,8 +101,9 @@ fn place_code(kind: u64) -> u64 {
     kind & (IS_MANAGED - 1)
 }
 
-/// Reserves shrink unseen, at any synchronisation. So all of a device's are read again whenever one
-/// may have grown, and that one last, or their sum would show a peak that never was.
+/// A pool's reserve can shrink at any synchronisation, with no call that we hook. So whenever one
+/// may have grown, all the pools of its device are read again, and that one last. Otherwise their
+/// sum would show a peak that never was.
 fn record_reserves(place: u64, grown_pool: usize) {
     ASKING.fetch_add(1, SeqCst);
     driver::outside_capture_rules(|| {

@@ -9,7 +9,8 @@ use memhook_format::record::Record;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 static HAS_BLOCKS: AtomicBool = AtomicBool::new(false);
-/// By a hash of the address, whether a pinned block has started there. The reader sorts out the rest.
+/// Indexed by a hash of an address: whether a pinned block has ever started there. This filter may
+/// say yes wrongly, and the reader then ignores the record.
 static MAY_START_BLOCK: [AtomicBool; 1 << 14] = [const { AtomicBool::new(false) }; _];
 
 fn may_start_block(address: u64) -> &'static AtomicBool {

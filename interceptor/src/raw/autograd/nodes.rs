@@ -1,5 +1,6 @@
-//! What an autograd node owns. Each of its hundreds of classes has its saved tensors at other
-//! offsets, so they are found by their look, among the fields that the class adds to `Node`.
+//! What an autograd node owns. Each of its hundreds of classes keeps its saved tensors at different
+//! offsets. So we scan the fields that the class adds to `Node`, for words that have the layout of
+//! a `SavedVariable`.
 
 use super::{Kind, Native, Natives, Owned, Type, Wrapper, sizes};
 use crate::raw::cpython::Object;

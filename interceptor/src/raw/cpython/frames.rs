@@ -150,9 +150,9 @@ impl<'a> Frames<'a> {
         }
     }
 
-    /// Goes past the frames that look like `known`, from its end, and tells how many of those are left.
-    /// Each next address is taken from `known`, where it is the same, so that the processor need not
-    /// wait for one frame to read the next.
+    /// Skips the frames that are the same as those at the end of `known`, and returns how many of
+    /// `known` were not matched. Each next address is taken from `known` rather than from the frame
+    /// before, so the processor need not wait for one load to start the next.
     #[inline(never)]
     pub fn skip_like(&mut self, known: &[RawFrame]) -> usize {
         let (mut rest, mut left) = (*self, known);

@@ -44,7 +44,8 @@ pub struct UnknownBuild;
 static INTERPRETER: StaticRef<Interpreter> = StaticRef::none();
 static REAL_CODE_DEALLOC: AtomicUsize = AtomicUsize::new(0);
 static DEATH_COUNT: AtomicU64 = AtomicU64::new(0);
-/// Code objects reuse addresses. Each death is counted here, under a hash of the address.
+/// A new code object may get the address of a freed one. So each free is counted here, under a hash
+/// of the address, and a changed count shows that what we know of an address is stale.
 static DEATHS: [AtomicU32; 1 << 14] = [const { AtomicU32::new(0) }; _];
 
 #[inline(always)]
