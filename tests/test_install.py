@@ -42,6 +42,8 @@ def from_git(shared_folder):
         clone, target = folder / "clone", folder / "target"
         call(["git", "clone", "--quiet", ROOT, clone])
         variables = {"CARGO_TARGET_DIR": target, "MEMHOOK_EMBED_LIBRARY": ""}
+        # What is tested here is where the files land. `released` has the optimised code.
+        variables |= {"CARGO_PROFILE_RELEASE_OPT_LEVEL": 0}
         call([sys.executable, "-m", "venv", folder / "by pip"])
         pip = [folder / "by pip/bin/python", "-m", "pip"]
         build_with(*pip, "install", f"git+file://{clone}", env=variables)
