@@ -56,6 +56,7 @@ def test_summary_leads_with_the_failure_that_mattered(cause, held_mib, record, s
     assert (found["device"], found["layer"], found["cause"]) == ("cuda:0", "torch", cause)
     assert (found["bytes"], found["held_bytes"]) == (300 * MIB, held_mib * MIB)
     assert found["cached_bytes"] == (900 - held_mib) * MIB
+    assert "leak" not in [finding["kind"] for finding in summary["findings"]]
     failures = summary["processes"][0]["failures"]
     assert [f["bytes"] for f in failures if f["recovered"]] == [700 * MIB]
 

@@ -99,6 +99,12 @@ impl OutOfMemory {
         })
     }
 
+    /// Whether all of a leak of this size can have been live at the failure. A leak's size is an
+    /// estimate, which may be one round of its loop too high.
+    pub(crate) fn may_have_held(&self, leak_bytes: u64) -> bool {
+        self.failure.held_bytes.is_none_or(|held_bytes| held_bytes >= leak_bytes / 4 * 3)
+    }
+
     /// Held by the framework, but in no tensor.
     pub fn cached_bytes(&self) -> Option<u64> {
         Some(self.failure.reserved_bytes?.saturating_sub(self.failure.held_bytes?))

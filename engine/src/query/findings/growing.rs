@@ -123,6 +123,18 @@ fn explains(finding: &Finding, leak: &Leak) -> bool {
     is_same_memory && leak.processes.iter().any(|process| finding.processes.contains(process))
 }
 
+/// Blocks that were made in an instant count as a leak only because a failure followed. They do not
+/// if many of them had been freed again by then.
+fn is_burst_before_failure(sources: &Sources, leak: &Leak) -> bool {
+    let is_instant = leak.row.bytes < leak.bytes_per_second / 10;
+    is_instant
+        && sources.out_of_memory.is_some_and(|found| {
+            found.account == leak.account
+                && leak.processes == [found.process]
+                && !found.may_have_held(leak.row.bytes)
+        })
+}
+
 /// `known` are the other findings. One of those may explain the same bytes better.
 pub fn leaks(
     sources: &Sources,
@@ -160,6 +172,7 @@ pub fn leaks(
             && is_actionable
             && leak.row.label.allocator.is_none()
             && !known.iter().any(|finding| explains(finding, leak))
+            && !is_burst_before_failure(sources, leak)
     };
     let finding = |leak: &Leak| {
         let (process, mut row) = (leak.row.process, leak.row.clone());

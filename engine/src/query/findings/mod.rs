@@ -51,5 +51,6 @@ pub(super) fn is_filled_by_leak(found: &OutOfMemory, findings: &[Finding]) -> bo
             && it.account.is_on_device_of(&found.account)
             && it.processes.contains(&found.process)
             && it.bytes > found.cached_bytes()
+            && it.bytes.is_some_and(|bytes| found.may_have_held(bytes / it.processes.len() as u64))
     })
 }
