@@ -20,9 +20,11 @@ def readme_blocks(language):
 def test_the_readmes_commands(simgpu, tmp_path):
     _, questions, *recordings = readme_blocks("sh")
     shutil.copy(ROOT / "examples/serve.py", tmp_path / "infer.py")
-    script = "".join([*recordings, questions])
+    shutil.copy(ROOT / "examples/serve.py", tmp_path / "train.py")
+    (run,) = re.findall(r"^    (memhook run .*\n)", (ROOT / "README.md").read_text(), re.M)
+    script = "".join([run, *recordings, questions])
     result = call(["sh", "-ec", script], env=simgpu.env | {"PATH": PATH}, cwd=tmp_path)
-    assert len(list((tmp_path / "memhook-logs").iterdir())) == 2
+    assert len(list((tmp_path / "memhook-logs").iterdir())) == 3
     assert "868.8 MiB" in result.stdout and "infer.py:25" in result.stdout
     assert (tmp_path / "report.html").exists() and "warning" not in result.stderr
 
