@@ -23,6 +23,12 @@ DEVICE = sys.argv[1]
 MARK_BYTES = 777_216
 STEPS = 3
 
+if DEVICE == "cuda":
+    # transformers asks the device whether a batch packs several sequences, and builds a mask if so.
+    # The simulated GPU would answer with whatever its memory last held, which differs from step to
+    # step. So here there is always a mask.
+    transformers.masking_utils.find_packed_sequence_indices = torch.zeros_like
+
 
 def llama(**changes):
     sizes = {"hidden_size": 64, "intermediate_size": 160, "num_hidden_layers": 3, "vocab_size": 500}
@@ -84,6 +90,16 @@ class Witness:
         self.begin_step()
 
 
+@contextlib.contextmanager
+def without_reading_the_device():
+    """Makes it an error to branch on a value that the simulated GPU has not computed."""
+    if DEVICE == "cuda":
+        torch.cuda.set_sync_debug_mode("error")
+    yield
+    if DEVICE == "cuda":
+        torch.cuda.set_sync_debug_mode("default")
+
+
 def train(
     witness, model, optimizer=None, passes=1, set_to_none=True, around=contextlib.nullcontext
 ):
@@ -132,7 +148,8 @@ class Momentum(torch.optim.Optimizer):
 
 
 def moved(witness):
-    train(witness, llama().cuda() if DEVICE == "cuda" else llama())
+    model = llama().cuda() if DEVICE == "cuda" else llama()
+    train(witness, model, around=without_reading_the_device)
 
 
 def converted(witness):

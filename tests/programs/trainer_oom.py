@@ -3,7 +3,10 @@
 import json
 
 import torch
-from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
+from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments, masking_utils
+
+# No batch packs several sequences. Asked that, the simulated GPU would answer with stale memory.
+masking_utils.find_packed_sequence_indices = lambda _positions: None
 
 sizes = {"hidden_size": 512, "intermediate_size": 2048, "num_hidden_layers": 8, "vocab_size": 1000}
 model = LlamaForCausalLM(LlamaConfig(**sizes, num_attention_heads=8))
