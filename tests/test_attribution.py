@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections import Counter
 
 import pytest
 from harness import CACHE, KIB, MIB, PROGRAMS, TESTS, call, line_of, memhook, memhook_json
@@ -65,6 +66,25 @@ def test_only_what_keeps_growing_is_a_leak(record, program):
 
     changes = memhook_json("diff", f"{run.log}@peak", f"{run.log}@end")["rows"]
     assert changes[0]["delta_bytes"] == -100 * MIB
+
+
+@pytest.mark.parametrize("python", PYTHONS, ids=lambda python: str(python).split("/")[-3])
+def test_outer_frames_are_trusted_only_while_the_gil_stays_released(
+    python, record, program, tmp_path
+):
+    library = tmp_path / "libtorch_python.so"
+    shutil.copy(program("gil_releases.c", "-shared", "-fPIC"), library)
+    run = record(python, PROGRAMS / "gil_releases.py", library)
+    folded = memhook("export", run.log, "--format", "folded", "--layer", "heap", "--at", "end")
+    kept_bytes = Counter()
+    for line in folded.stdout.splitlines():
+        stack, size = line.rsplit(" ", 1)
+        functions = [frame.split()[0] for frame in stack.split(";")]
+        if "keep" in functions:
+            routes = [it for it in functions if it.startswith("by_")]
+            ways = [it for it in functions if it.startswith(("released", "held", "calling_back"))]
+            kept_bytes[" ".join([*routes, ways[-1]])] += int(size)
+    assert run.printed() == {"kept_bytes": kept_bytes, "is_hooked": True}
 
 
 @pytest.mark.parametrize("python", PYTHONS, ids=lambda python: str(python).split("/")[-3])

@@ -180,6 +180,7 @@ impl Encoder {
         Ok(())
     }
 
+    #[cold]
     #[inline(never)]
     fn append_general<Text: AsRef<[u8]>>(
         &mut self,

@@ -7,12 +7,12 @@ use super::next::{Next, next_functions};
 use super::sanitizers;
 use crate::raw::call::invoke;
 use crate::raw::thread::{self, Raised};
-use crate::raw::{memory, process};
+use crate::raw::{arch, memory, process};
 use crate::recorder::lane::Timing;
 use crate::recorder::{self, Entered, Scope};
 use crate::{config, stacks};
 use memhook_format::record::{HeapApi, Layer, Place, Record};
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU8, Ordering::Relaxed};
 
 next_functions! {
     MALLOC = c"malloc",
@@ -25,6 +25,9 @@ next_functions! {
     VALLOC = c"valloc",
     PVALLOC = c"pvalloc",
 }
+
+/// The registers of the program's call, if the hook knows them.
+type Caller = Option<[usize; 3]>;
 
 const UNDECIDED: u8 = 0;
 /// The next allocator is glibc's, which calls no hooked function.
@@ -94,17 +97,23 @@ fn in_allocator<T>(real: impl FnOnce() -> T) -> T {
 }
 
 #[inline(always)]
-fn write_allocation(lane: &mut Entered, api: HeapApi, address: usize, bytes: usize) {
-    let stack = stacks::of_host_block(lane, bytes);
+fn write_allocation(
+    lane: &mut Entered,
+    api: HeapApi,
+    address: usize,
+    bytes: usize,
+    caller: Caller,
+) {
+    let stack = stacks::of_host_block(lane, bytes, caller);
     let record =
         Record::HeapAlloc { address: address as u64, bytes: bytes as u64, api: api as u64, stack };
     lane.write(Timing::of_host_block(bytes), &record);
 }
 
 #[inline(always)]
-pub(super) fn record_allocation(api: HeapApi, address: usize, bytes: usize) {
+pub(super) fn record_allocation(api: HeapApi, address: usize, bytes: usize, caller: Caller) {
     match recorder::enter(Scope::Host) {
-        Some(mut lane) => write_allocation(&mut lane, api, address, bytes),
+        Some(mut lane) => write_allocation(&mut lane, api, address, bytes, caller),
         None => failures::note_unrecorded(Layer::Heap, Place::Host, bytes),
     }
 }
@@ -130,14 +139,17 @@ pub(super) fn allocate(api: HeapApi, bytes: usize, real: impl FnOnce() -> usize)
     if MODE.load(Relaxed) == GUARDED {
         thread::state().last_block.set(address);
     }
-    if address == 0 {
-        if bytes != 0 && process::errno() == libc::ENOMEM {
-            record_failure(api, bytes);
-        }
-    } else {
-        record_allocation(api, address, bytes);
-    }
+    record_outcome(api, address, bytes, None);
     address
+}
+
+#[inline(always)]
+fn record_outcome(api: HeapApi, address: usize, bytes: usize, caller: Caller) {
+    if address != 0 {
+        record_allocation(api, address, bytes, caller);
+    } else if bytes != 0 && process::errno() == libc::ENOMEM {
+        record_failure(api, bytes);
+    }
 }
 
 #[inline(always)]
@@ -178,26 +190,36 @@ fn reallocate(api: HeapApi, old: usize, bytes: usize) -> usize {
     }
     lane.write_at(before, &Record::HeapFree { address: old as u64 });
     if new != 0 {
-        write_allocation(&mut lane, api, new, bytes);
+        write_allocation(&mut lane, api, new, bytes, None);
     }
     new
 }
 
-/// Lets the two commonest hooks jump on with no frame of their own, where the heap is not recorded.
-#[inline(always)]
-fn bypass(next: &Next) -> Option<usize> {
-    (MODE.load(Relaxed) & OFF != 0).then(|| next.known())?
-}
+/// Where `malloc` jumps: to one of the two below, or if the heap is not recorded to the real one.
+static MALLOC_TARGET: AtomicPtr<()> = AtomicPtr::new(malloc_of_any as *mut ());
 
+#[unsafe(naked)]
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn malloc(bytes: usize) -> usize {
-    #[inline(never)]
-    fn recorded(bytes: usize) -> usize {
-        // SAFETY: see the top of the file.
-        allocate(HeapApi::Malloc, bytes, || unsafe { MALLOC.call([bytes]) })
+    arch::jump_with_callers_registers!(MALLOC_TARGET)
+}
+
+/// The commonest hook of all, so it has a short and straight way of its own.
+extern "C-unwind" fn malloc_of_glibc(bytes: usize, pc: usize, sp: usize, fp: usize) -> usize {
+    // SAFETY: see the top of the file.
+    let address = unsafe { MALLOC.call([bytes]) };
+    record_outcome(HeapApi::Malloc, address, bytes, Some([pc, sp, fp]));
+    address
+}
+
+extern "C-unwind" fn malloc_of_any(bytes: usize) -> usize {
+    match (MODE.load(Relaxed), MALLOC.known()) {
+        (DIRECT, _) => MALLOC_TARGET.store(malloc_of_glibc as *mut (), Relaxed),
+        (mode, Some(real)) if mode & OFF != 0 => MALLOC_TARGET.store(real as *mut (), Relaxed),
+        _ => {}
     }
     // SAFETY: see the top of the file.
-    bypass(&MALLOC).map_or_else(|| recorded(bytes), |real| unsafe { invoke(real, [bytes]) })
+    allocate(HeapApi::Malloc, bytes, || unsafe { MALLOC.call([bytes]) })
 }
 
 #[unsafe(no_mangle)]
@@ -206,15 +228,26 @@ unsafe extern "C-unwind" fn calloc(count: usize, each: usize) -> usize {
     allocate(HeapApi::Calloc, count.saturating_mul(each), || unsafe { CALLOC.call([count, each]) })
 }
 
+/// It only chooses a function and jumps to it, so it needs no frame where the heap is not recorded.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn free(address: usize) {
     #[inline(never)]
-    fn recorded(address: usize) {
+    fn of_glibc(address: usize, real: usize) {
+        record_free(address);
+        // SAFETY: see the top of the file.
+        unsafe { invoke(real, [address]) };
+    }
+    #[inline(never)]
+    fn of_any(address: usize) {
         // SAFETY: see the top of the file.
         release(address, || _ = unsafe { FREE.call([address]) });
     }
-    // SAFETY: see the top of the file.
-    bypass(&FREE).map_or_else(|| recorded(address), |real| _ = unsafe { invoke(real, [address]) })
+    match (MODE.load(Relaxed), FREE.known()) {
+        (DIRECT, Some(real)) if address != 0 => of_glibc(address, real),
+        // SAFETY: see the top of the file.
+        (mode, Some(real)) if mode & OFF != 0 => _ = unsafe { invoke(real, [address]) },
+        _ => of_any(address),
+    }
 }
 
 /// Calls the process's first `free`, with a block that the program wants freed.

@@ -86,7 +86,7 @@ fn record_mapping(layer: Layer, start: usize, length: usize, is_reserved: bool) 
     let flags = u64::from(layer == Layer::File) * map_flags::FILE
         + u64::from(is_reserved) * map_flags::RESERVED;
     let (address, bytes, stack) =
-        (start as u64, length as u64, stacks::of_host_block(&mut lane, length));
+        (start as u64, length as u64, stacks::of_host_block(&mut lane, length, None));
     lane.write(Timing::Exact, &Record::Map { address, bytes, flags, stack });
 }
 
@@ -146,7 +146,7 @@ unsafe extern "C-unwind" fn mremap(
     } else if let Some((moment, mut lane)) = before {
         let bytes = if how as i32 & MREMAP_DONTUNMAP == 0 { old_length as u64 } else { 0 };
         lane.write_at(moment, &Record::RemapFrom { address: old as u64, bytes });
-        let stack = stacks::of_host_block(&mut lane, length);
+        let stack = stacks::of_host_block(&mut lane, length, None);
         lane.write(
             Timing::Exact,
             &Record::RemapTo { address: start as u64, bytes: length as u64, stack },
@@ -166,7 +166,7 @@ unsafe extern "C-unwind" fn mprotect(start: usize, length: usize, protection: us
         && let Some(mut lane) = recorder::enter(Scope::Host)
     {
         let (address, bytes) = (start as u64, length as u64);
-        let stack = stacks::of_host_block(&mut lane, length);
+        let stack = stacks::of_host_block(&mut lane, length, None);
         lane.write(Timing::Exact, &Record::MadeAccessible { address, bytes, stack });
     }
     status

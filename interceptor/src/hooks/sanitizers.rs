@@ -32,7 +32,7 @@ extern "C" fn on_malloc(address: usize, bytes: usize) {
         // Zero, unless `record_unless_reported` is asking. A leak checker searches this variable.
         let last_block = &thread::state().last_block;
         last_block.set(if last_block.get() == ASKING { address } else { 0 });
-        heap::record_allocation(HeapApi::Malloc, address, bytes);
+        heap::record_allocation(HeapApi::Malloc, address, bytes, None);
     }
 }
 
@@ -51,7 +51,7 @@ pub fn record_unless_reported(api: HeapApi, bytes: usize, real: impl FnOnce() ->
     last_block.set(ASKING);
     let address = real();
     if last_block.replace(0) != address && address != 0 {
-        heap::record_allocation(api, address, bytes);
+        heap::record_allocation(api, address, bytes, None);
     }
     address
 }

@@ -181,3 +181,15 @@ macro_rules! jump_to_handler {
     };
 }
 pub(crate) use jump_to_handler;
+
+/// The body of a naked function of one argument. It jumps to the address in the static `$target`, and
+/// adds as arguments the three `registers` that its caller will have when it returns.
+macro_rules! jump_with_callers_registers {
+    ($target:path) => {
+        std::arch::naked_asm!(
+            "mov x1, x30", "mov x2, sp", "mov x3, x29",
+            "adrp x16, {0}", "ldr x16, [x16, :lo12:{0}]", "br x16", sym $target
+        )
+    };
+}
+pub(crate) use jump_with_callers_registers;

@@ -1,8 +1,9 @@
-//! Makes this library's own calls of the C library go straight there.
+//! Changes where a binary's calls of another's functions go.
 //!
-//! A sanitizer replaces `memcpy`, `dl_iterate_phdr` and hundreds more. Its versions crash until it
-//! has started, and it calls our hooks while it starts. Later it would report races in our memory,
-//! since it sees our copies but not our atomics.
+//! This library's own calls of the C library must go straight there. A sanitizer replaces `memcpy`,
+//! `dl_iterate_phdr` and hundreds more. Its versions crash until it has started, and it calls our
+//! hooks while it starts. Later it would report races in our memory, since it sees our copies but
+//! not our atomics.
 
 use super::elf::{self, Module};
 use super::memory;
@@ -58,25 +59,30 @@ fn find_libc() -> Option<Module<'static>> {
     }
 }
 
+/// Each symbol that the module imports, with the address of the slot that the loader fills in for it.
+fn imports<'a>(module: &Module<'a>) -> impl Iterator<Item = (&'a Elf64_Sym, usize)> {
+    let symbols = module.table::<Elf64_Sym>(DT_SYMTAB);
+    let relocations = RELOCATION_LISTS.into_iter().filter_map(|(list, size)| {
+        let count = module.dynamic_values(size).next()? / size_of::<Relocation>();
+        // SAFETY: the loader has read the same list.
+        Some(unsafe { std::slice::from_raw_parts(module.table::<Relocation>(list)?, count) })
+    });
+    let named = relocations.flatten().filter(|it| it.symbol_over_kind >> 32 != 0 && it.addend == 0);
+    named.filter_map(move |relocation| {
+        // SAFETY: the entry of the module's symbol table that the loader has read too.
+        let symbol = unsafe { &*symbols?.add(relocation.symbol_over_kind >> 32) };
+        (symbol.st_shndx == 0).then(|| (symbol, module.bias.wrapping_add(relocation.offset)))
+    })
+}
+
 #[cold]
 fn bind() -> Option<()> {
     // SAFETY: our own first page.
     let (own, libc) = (unsafe { Module::mapped_at(elf::own_span().start, c"") }?, find_libc()?);
-    let (symbols, libc_span) = (own.table::<Elf64_Sym>(DT_SYMTAB)?, libc.span());
-    let relocations = RELOCATION_LISTS.into_iter().filter_map(|(list, size)| {
-        let count = own.dynamic_values(size).next()? / size_of::<Relocation>();
-        // SAFETY: the loader has read the same list.
-        Some(unsafe { std::slice::from_raw_parts(own.table::<Relocation>(list)?, count) })
-    });
-    let named = relocations.flatten().filter(|it| it.symbol_over_kind >> 32 != 0 && it.addend == 0);
-    for relocation in named {
-        let slot = own.bias.wrapping_add(relocation.offset);
-        // SAFETY: our own symbol table, and the word that the loader has filled in from it.
-        let (symbol, bound) =
-            unsafe { (&*symbols.add(relocation.symbol_over_kind >> 32), memory::read(slot)) };
-        let is_imported_function = symbol.st_shndx == 0 && symbol.st_info & 0xf == STT_FUNC;
-        if is_imported_function
-            && !libc_span.contains(&bound)
+    let libc_span = libc.span();
+    for (symbol, slot) in imports(&own).filter(|(symbol, _)| symbol.st_info & 0xf == STT_FUNC) {
+        // SAFETY: a word that the loader has filled in.
+        if !libc_span.contains(&unsafe { memory::read(slot) })
             && let Some(function) = libc.symbol(own.string(symbol.st_name as usize)?)
         {
             // SAFETY: the C library's function of the name that the slot is for.
@@ -86,11 +92,33 @@ fn bind() -> Option<()> {
     Some(())
 }
 
+/// Sends all of the module's calls of `name` to `hook`. `None` if some are not bound to `real`, or
+/// could not be changed.
+///
 /// # Safety
-/// `slot` must be an entry of our own table of imports, and `function` what it is meant to hold.
-unsafe fn overwrite(own: &Module, slot: usize, function: usize) {
+/// `hook` must do what `real` does.
+pub(super) unsafe fn redirect(
+    module: &Module,
+    name: &CStr,
+    real: usize,
+    hook: usize,
+) -> Option<()> {
+    let is_named = |symbol: &Elf64_Sym| module.string(symbol.st_name as usize) == Some(name);
+    let slots: Vec<_> = imports(module).filter(|it| is_named(it.0)).map(|it| it.1).collect();
+    // SAFETY: words that the loader has filled in for a function of that name.
+    unsafe {
+        let all_hold = |function| slots.iter().all(|&slot| memory::read::<usize>(slot) == function);
+        (!slots.is_empty() && all_hold(real)).then_some(())?;
+        slots.iter().for_each(|&slot| overwrite(module, slot, hook));
+        all_hold(hook).then_some(())
+    }
+}
+
+/// # Safety
+/// `slot` must be an entry of the module's table of imports, and `function` what it is meant to hold.
+unsafe fn overwrite(module: &Module, slot: usize, function: usize) {
     // The loader has made the whole pages of this segment read-only.
-    let is_read_only = own
+    let is_read_only = module
         .ranges(libc::PT_GNU_RELRO)
         .any(|range| (range.start..range.end & !(memory::page_bytes() - 1)).contains(&slot));
     // SAFETY: the page stays readable throughout; the rest is the caller's promise.

@@ -31,6 +31,7 @@ pub struct ThreadState {
     /// Since a failure: how many more of its host allocations, and of its others, may show that it
     /// has recovered.
     pub allocations_to_watch: [Cell<u8>; 2],
+    pub(super) gil: super::cpython::Released,
     pub torch: TorchThread,
 }
 

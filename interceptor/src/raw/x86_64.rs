@@ -158,3 +158,14 @@ macro_rules! jump_to_handler {
     };
 }
 pub(crate) use jump_to_handler;
+
+/// The body of a naked function of one argument. It jumps to the address in the static `$target`, and
+/// adds as arguments the three `registers` that its caller will have when it returns.
+macro_rules! jump_with_callers_registers {
+    ($target:path) => {
+        std::arch::naked_asm!(
+            "mov rsi, [rsp]", "lea rdx, [rsp + 8]", "mov rcx, rbp", "jmp [rip + {}]", sym $target
+        )
+    };
+}
+pub(crate) use jump_with_callers_registers;

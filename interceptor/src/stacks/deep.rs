@@ -5,27 +5,32 @@
 //!
 //! Deep stacks have too many different lists of slots to try them all. But a program that repeats
 //! itself, as a training loop does, also repeats the order of its stacks. So we first try the stack
-//! that was numbered right after the previous one. Failing that, we try up to four that have
-//! followed the previous stack at this stack pointer before.
+//! that last followed the previous one. Failing that, we try up to four that have followed the
+//! previous stack at this stack pointer before.
+//!
+//! A stack under Python is hashed in two parts. Its *outer* part, from the innermost frame of the
+//! interpreter outwards, cannot change while the thread has released the GIL, so that is read once
+//! for all the allocations of an operator.
 
 use super::numbers::{MAX_NUMBERED, StackNumber};
 use super::rules::Registers;
-use super::shallow::fingerprint;
-use crate::raw::stack::LiveStack;
+use super::slots::{self, Group, fingerprint};
+use crate::raw::arch;
+use crate::raw::cpython::{self, GilRelease};
+use crate::raw::stack::{LiveStack, Words};
 
 const BUCKET_BITS: u32 = 12;
 /// The tables are allocated only once this many stacks have repeated, so that a thread with little
 /// work does not pay for them.
 const REPEATS_TO_START: u32 = 1024;
-const MAX_KEPT_SLOTS: usize = 1 << 20;
-/// A flag bit beside the number of slots. That number stays below it, as a frame has at most three.
-const NEEDS_FRAME_POINTER: u16 = 1 << 15;
+const MAX_KEPT_GROUPS: usize = 1 << 17;
 
 #[derive(Clone, Copy, Default)]
 struct KnownStack {
+    /// The sum of its two parts' fingerprints.
     fingerprint: u64,
-    /// A position in `DeepStacks::offsets`. There stands the number of slots, perhaps with
-    /// `NEEDS_FRAME_POINTER`, followed by the slots' offsets.
+    /// A position in `DeepStacks::offsets`. The entry there has the number of inner groups, that of
+    /// outer ones, and 1 if the walk used the frame pointer that it started with. The groups follow.
     head: u32,
     /// The stack's number, or 0 in an empty entry.
     number: u16,
@@ -40,13 +45,24 @@ const _: () = assert!(MAX_NUMBERED <= u16::MAX as usize);
 #[repr(align(64))]
 struct Bucket([KnownStack; 4]);
 
+/// The outer part of a stack, as it was read.
+#[derive(Clone, Copy, Default)]
+struct OuterPart {
+    /// The address of its innermost slot, or 0 if it has none.
+    start: usize,
+    fingerprint: u64,
+}
+
 #[derive(Default)]
 pub struct DeepStacks {
+    /// By a stack's number: the one that last followed it.
+    successors: Vec<KnownStack>,
     /// Indexed by a hash of the previous stack's number and the starting registers.
     buckets: Vec<Bucket>,
     by_number: Vec<KnownStack>,
-    /// The positions of slots, in words from the starting stack pointer.
-    offsets: Vec<u16>,
+    offsets: Vec<Group>,
+    /// With the serial of the release of the GIL that it lasts for.
+    fixed_part: (u64, OuterPart),
     repeat_count: u32,
     pub last_stack: StackNumber,
 }
@@ -61,6 +77,12 @@ fn tag(start: Registers) -> u16 {
     (seed(start) >> 48) as u16
 }
 
+#[cold]
+#[inline(never)]
+fn outer_fingerprint(words: Words, groups: &[Group]) -> Option<u64> {
+    fingerprint(0, 0, words, groups)
+}
+
 impl DeepStacks {
     #[inline(always)]
     fn bucket(&self, start: Registers) -> usize {
@@ -73,32 +95,68 @@ impl DeepStacks {
     }
 
     #[inline(always)]
-    pub fn recall(&self, start: Registers, live: LiveStack) -> Option<StackNumber> {
-        if self.offsets.is_empty() { None } else { self.search(start, live) }
-    }
-
-    #[inline(never)]
-    fn search(&self, start: Registers, live: LiveStack) -> Option<StackNumber> {
-        let (mut known, mut others) = (
-            self.by_number.get(self.last_stack as usize + 1)?,
-            self.buckets.get(self.bucket(start))?.0.iter(),
-        );
-        while known.tag != tag(start)
-            || known.number == 0
-            || self.read(known.head, start, live) != Some(known.fingerprint)
-        {
-            known = others.next()?;
+    pub fn recall(
+        &mut self,
+        start: Registers,
+        live: LiveStack,
+        release: Option<GilRelease>,
+    ) -> Option<StackNumber> {
+        let fixed = release.filter(|it| it.serial == self.fixed_part.0).map(|_| self.fixed_part.1);
+        let mut others = self.buckets.get(self.bucket(start))?.0.iter();
+        let mut known = *self.successors.get(self.last_stack as usize)?;
+        let outer = loop {
+            if known.tag == tag(start)
+                && known.number != 0
+                && let Some((found, outer)) = self.read(known.head, start, live, fixed)
+                && found == known.fingerprint
+            {
+                break outer;
+            }
+            known = *others.next()?;
+        };
+        self.successors[self.last_stack as usize] = known;
+        if let Some(release) = release.filter(|release| outer.start > release.stack_pointer) {
+            self.fixed_part = (release.serial, outer);
         }
+        self.fetch_successor_of(known);
         Some(known.number.into())
     }
 
-    /// The fingerprint of what a known stack's slots hold now.
+    /// The program's own work pushes these tables out of the processor's caches. This brings back
+    /// what the next search will probably read, while the program goes on.
     #[inline(always)]
-    fn read(&self, head: u32, start: Registers, live: LiveStack) -> Option<u64> {
-        let (&head, offsets) = self.offsets.get(head as usize..)?.split_first()?;
-        let offsets = offsets.get(..usize::from(head & !NEEDS_FRAME_POINTER))?;
-        let frame_pointer = if head & NEEDS_FRAME_POINTER != 0 { start.fp } else { 0 };
-        fingerprint(seed(start), frame_pointer, live.above(start.sp), offsets)
+    fn fetch_successor_of(&self, known: KnownStack) -> Option<()> {
+        let next = self.successors.get(usize::from(known.number))?;
+        let offsets = self.offsets.as_ptr().wrapping_add(next.head as usize) as usize;
+        [offsets, offsets + 64].into_iter().for_each(arch::prefetch);
+        arch::prefetch(self.successors.as_ptr().wrapping_add(next.number.into()) as usize);
+        Some(())
+    }
+
+    /// The fingerprint of what a known stack's slots hold now. `fixed` is a part that is known not
+    /// to have changed.
+    #[inline(always)]
+    fn read(
+        &self,
+        head: u32,
+        start: Registers,
+        live: LiveStack,
+        fixed: Option<OuterPart>,
+    ) -> Option<(u64, OuterPart)> {
+        let (&[inner_count, outer_count, needs_frame_pointer, ..], groups) =
+            self.offsets.get(head as usize..)?.split_first()?;
+        let frame_pointer = if needs_frame_pointer != 0 { start.fp } else { 0 };
+        let (inner, rest) = groups.split_at_checked(inner_count.into())?;
+        let (outer, words) = (rest.get(..outer_count.into())?, live.above(start.sp));
+        let outer = match outer.first().map(|group| start.sp + 8 * usize::from(group[0])) {
+            None => OuterPart::default(),
+            Some(start) => match fixed.filter(|fixed| fixed.start == start) {
+                Some(fixed) => fixed,
+                None => OuterPart { start, fingerprint: outer_fingerprint(words, outer)? },
+            },
+        };
+        let inner = fingerprint(seed(start), frame_pointer, words, inner)?;
+        Some((inner.wrapping_add(outer.fingerprint), outer))
     }
 
     /// `slots` are the addresses that the walk read, all above its start.
@@ -114,12 +172,14 @@ impl DeepStacks {
         }
         let mut known = *self.by_number.get(number as usize)?;
         // The same stack can come with other slots, as when a frame has used `alloca`.
-        if known.number == 0 || self.read(known.head, start, live) != Some(known.fingerprint) {
+        let read = |stacks: &Self, head| stacks.read(head, start, live, None).map(|it| it.0);
+        if known.number == 0 || read(self, known.head) != Some(known.fingerprint) {
             let head = self.add_offsets(start, needs_frame_pointer, slots)?;
-            let fingerprint = self.read(head, start, live)?;
+            let fingerprint = read(self, head)?;
             known = KnownStack { fingerprint, head, number: number as u16, tag: tag(start) };
             self.by_number[number as usize] = known;
         }
+        *self.successors.get_mut(self.last_stack as usize)? = known;
         let bucket = self.bucket(start);
         let [first, second, third, _] = self.buckets[bucket].0;
         self.buckets[bucket].0 = [known, first, second, third];
@@ -132,14 +192,17 @@ impl DeepStacks {
         needs_frame_pointer: bool,
         slots: &[(usize, usize)],
     ) -> Option<u32> {
-        if self.offsets.len() > MAX_KEPT_SLOTS {
+        if self.offsets.len() > MAX_KEPT_GROUPS {
             self.forget_numbers();
         }
-        self.offsets.try_reserve(slots.len() + 1).ok()?;
-        let (head, offsets) = (self.offsets.len() as u32, super::shallow::offsets(start, slots)?);
-        self.offsets
-            .push(slots.len() as u16 | if needs_frame_pointer { NEEDS_FRAME_POINTER } else { 0 });
-        self.offsets.extend(offsets);
+        let in_interpreter = slots.iter().rposition(|slot| cpython::is_in_interpreter(slot.1));
+        let (outer, inner) = slots.split_at(in_interpreter.map_or(0, |position| position + 1));
+        let (outer, inner) = (slots::groups(start, outer)?, slots::groups(start, inner)?);
+        self.offsets.try_reserve(1 + inner.len() + outer.len()).ok()?;
+        let head = self.offsets.len() as u32;
+        let [inner_count, outer_count] = [inner.len(), outer.len()].map(|count| count as u16);
+        self.offsets.push([inner_count, outer_count, needs_frame_pointer.into(), 0, 0, 0, 0, 0]);
+        self.offsets.extend(inner.chain(outer));
         Some(head)
     }
 
@@ -148,10 +211,12 @@ impl DeepStacks {
         self.repeat_count = self.repeat_count.saturating_add(1);
         let is_ready = self.repeat_count >= REPEATS_TO_START
             && self.buckets.try_reserve_exact(1 << BUCKET_BITS).is_ok()
-            && self.by_number.try_reserve_exact(MAX_NUMBERED + 1).is_ok();
+            && self.by_number.try_reserve_exact(MAX_NUMBERED + 1).is_ok()
+            && self.successors.try_reserve_exact(MAX_NUMBERED + 1).is_ok();
         if is_ready {
             self.buckets.resize(1 << BUCKET_BITS, Bucket::default());
             self.by_number.resize(MAX_NUMBERED + 1, KnownStack::default());
+            self.successors.resize(MAX_NUMBERED + 1, KnownStack::default());
         }
         is_ready
     }
@@ -159,6 +224,7 @@ impl DeepStacks {
     pub fn forget_numbers(&mut self) {
         self.buckets.fill(Bucket::default());
         self.by_number.fill(KnownStack::default());
+        self.successors.fill(KnownStack::default());
         self.offsets.clear();
     }
 }

@@ -31,6 +31,7 @@ mod python;
 mod rule_table;
 mod rules;
 mod shallow;
+mod slots;
 
 pub use python::look_for_interpreter;
 
@@ -40,6 +41,7 @@ use crate::recorder::lane::{LARGE_BYTES, Lane};
 use memhook_format::record::Record;
 use memhook_format::settings::StackMode;
 use numbers::{Numbers, StackNumber};
+use rules::Registers;
 use std::hash::BuildHasher;
 
 /// Deeper stacks lose their outer frames, and are marked as cut.
@@ -53,10 +55,18 @@ struct Stacks {
     unload_count: u64,
 }
 
+/// `caller` has the registers as they will be when the hook returns, if it knows them. That saves
+/// unwinding its own frame.
 #[inline(always)]
-pub fn of_host_block(lane: &mut LaneState, bytes: usize) -> u64 {
+pub fn of_host_block(lane: &mut LaneState, bytes: usize, caller: Option<[usize; 3]>) -> u64 {
     match lane.recorder.config.stacks {
-        StackMode::All => from_registers(lane, arch::registers(), None),
+        StackMode::All => match caller {
+            Some([pc, sp, fp]) => {
+                let (lane, stacks) = Stacks::of(lane);
+                stacks.starting_at(lane, Registers { pc, sp, fp }).into()
+            }
+            None => from_registers(lane, arch::registers(), None),
+        },
         StackMode::Large if bytes >= LARGE_BYTES => capture(lane),
         _ => 0,
     }
@@ -79,18 +89,17 @@ pub fn capture_in_operator(lane: &mut LaneState, operator: Option<&[u8]>) -> u64
 #[inline(never)]
 pub fn has_caller(state: &mut LaneState, is_wanted: impl Fn(usize) -> bool) -> bool {
     let ([pc, sp, fp], (lane, stacks)) = (arch::registers(), Stacks::of(state));
-    stacks.native.has_caller(lane, rules::Registers { pc, sp, fp }, is_wanted)
+    stacks.native.has_caller(lane, Registers { pc, sp, fp }, is_wanted)
 }
 
 /// The registers must be those of a function that is still running, so that its frame can be read.
 #[inline(never)]
 fn from_registers(state: &mut LaneState, [pc, sp, fp]: [usize; 3], operator: Option<&[u8]>) -> u64 {
     let (lane, stacks) = Stacks::of(state);
-    if stacks.numbers.is_full() {
-        stacks.forget_numbers(lane);
-    }
-    let native = stacks.native.stack(lane, &mut stacks.numbers, rules::Registers { pc, sp, fp });
-    stacks.python.follow(lane);
+    // If our own frames cannot be unwound, the walk from here says that the stack is cut.
+    let own = Registers { pc, sp, fp };
+    let start = stacks.native.caller_of_hook(lane, own).unwrap_or(own);
+    let native = stacks.starting_at(lane, start);
     operator.map_or(native, |name| stacks.in_operator(lane, native, name)).into()
 }
 
@@ -102,6 +111,18 @@ impl Stacks {
             stacks.forget_addresses(lane);
         }
         (lane, stacks)
+    }
+
+    /// The native stack's number, with the log's Python path brought up to date.
+    #[inline(always)]
+    fn starting_at(&mut self, lane: &mut Lane, start: Registers) -> StackNumber {
+        if self.numbers.is_full() {
+            self.forget_numbers(lane);
+        }
+        let release = cpython::gil_release();
+        let native = self.native.stack(lane, &mut self.numbers, start, release);
+        self.python.follow(lane, release);
+        native
     }
 
     #[inline(never)]

@@ -8,8 +8,9 @@ use super::path::Path;
 use super::rule_table::RuleTable;
 use super::rules::{Registers, Rule, Step};
 use super::shallow::{MAX_SHALLOW_SLOTS, ShallowStacks};
+use crate::raw::cpython::GilRelease;
 use crate::raw::elf;
-use crate::raw::stack::StackReader;
+use crate::raw::stack::{LiveStack, StackReader};
 use crate::recorder::lane::Lane;
 use memhook_format::record::{CUT_FRAME, Record};
 
@@ -27,13 +28,9 @@ pub struct Unwinder {
 }
 
 impl Unwinder {
+    /// Unwinds memhook's own frames.
     #[inline(always)]
-    pub fn stack(
-        &mut self,
-        lane: &mut Lane,
-        numbers: &mut Numbers,
-        mut start: Registers,
-    ) -> StackNumber {
+    pub fn caller_of_hook(&mut self, lane: &mut Lane, mut start: Registers) -> Option<Registers> {
         let mut stack = StackReader::from(start.sp);
         let mut own_rules = self.own_rules.iter_mut();
         while elf::own_span().contains(&start.pc) {
@@ -46,16 +43,31 @@ impl Unwinder {
                     rule
                 }
             };
-            match rule.apply(start, |address| stack.word(address)) {
-                Some(step) => start = step.caller,
-                None => return NO_STACK,
-            }
+            start = rule.apply(start, |address| stack.word(address))?.caller;
         }
-        let live = stack.live;
-        let recall = || self.deep.recall(start, live).or_else(|| self.shallow.recall(start, live));
-        let recalled = (!live.is_empty()).then(recall).flatten();
-        self.deep.last_stack = recalled.unwrap_or_else(|| self.walk(lane, numbers, start, stack));
+        Some(start)
+    }
+
+    #[inline(always)]
+    pub fn stack(
+        &mut self,
+        lane: &mut Lane,
+        numbers: &mut Numbers,
+        start: Registers,
+        release: Option<GilRelease>,
+    ) -> StackNumber {
+        let recalled = self.deep.recall(start, LiveStack::from(start.sp), release);
+        self.deep.last_stack = recalled.unwrap_or_else(|| self.search(lane, numbers, start));
         self.deep.last_stack
+    }
+
+    /// `cold` keeps this out of the way of a loop's stacks, which `deep` knows.
+    #[cold]
+    #[inline(never)]
+    fn search(&mut self, lane: &mut Lane, numbers: &mut Numbers, start: Registers) -> StackNumber {
+        let stack = StackReader::from(start.sp);
+        let recalled = (!stack.live.is_empty()).then(|| self.shallow.recall(start, stack.live));
+        recalled.flatten().unwrap_or_else(|| self.walk(lane, numbers, start, stack))
     }
 
     /// Whether any call on the stack is at an address that `is_wanted`.

@@ -17,13 +17,14 @@
 use super::cache::Cache;
 use super::numbers::{MAX_NUMBERED, StackNumber};
 use super::rules::Registers;
-use crate::raw::stack::{LiveStack, Words};
+use super::slots::{self, GROUP_SLOTS, Group, fingerprint};
+use crate::raw::stack::LiveStack;
 use std::hash::BuildHasher;
 
 /// Deeper stacks come in too many patterns, and are left to `deep`.
 pub const MAX_SHALLOW_SLOTS: usize = 32;
 const PATTERNS_PER_START: usize = 4;
-const MAX_KEPT_SLOTS: usize = 1 << 17;
+const MAX_KEPT_GROUPS: usize = 1 << 14;
 const MAX_STARTS: usize = 3584;
 /// A miss costs about as much as a hit saves. So once there have been this many more misses than
 /// hits, the table is not consulted for the next `PAUSE_STACKS` stacks.
@@ -34,9 +35,9 @@ const PAUSE_STACKS: u32 = 8192;
 struct SlotPattern {
     /// A hash of the starting registers and the offsets, or 0 in an empty entry.
     seed: u64,
-    /// With `slot_count`, its range in `ShallowStacks::offsets`.
-    first_slot: u32,
-    slot_count: u16,
+    /// With `group_count`, its range in `ShallowStacks::offsets`.
+    first_group: u32,
+    group_count: u16,
     /// The walk used the frame pointer that it started with.
     needs_frame_pointer: bool,
 }
@@ -45,8 +46,7 @@ struct SlotPattern {
 pub struct ShallowStacks {
     /// By starting stack pointer and address, the most useful first.
     by_start: Cache<(usize, usize), [SlotPattern; PATTERNS_PER_START], MAX_STARTS>,
-    /// The positions of slots, in words from the starting stack pointer.
-    offsets: Vec<u16>,
+    offsets: Vec<Group>,
     known: Cache<u64, StackNumber, MAX_NUMBERED>,
     excess_misses: u32,
     paused_stacks: u32,
@@ -78,8 +78,8 @@ impl ShallowStacks {
             }
             let offsets = self
                 .offsets
-                .get(pattern.first_slot as usize..)?
-                .get(..pattern.slot_count.into())?;
+                .get(pattern.first_group as usize..)?
+                .get(..pattern.group_count.into())?;
             if let Some(&number) =
                 pattern.read(start, live, offsets).and_then(|it| self.known.get(&it))
             {
@@ -103,28 +103,30 @@ impl ShallowStacks {
         if self.paused_stacks > 0 {
             return None;
         }
-        if self.offsets.len() > MAX_KEPT_SLOTS || self.offsets.try_reserve(slots.len()).is_err() {
+        if self.offsets.len() > MAX_KEPT_GROUPS
+            || self.offsets.try_reserve(slots.len().div_ceil(GROUP_SLOTS)).is_err()
+        {
             self.offsets.clear();
             self.by_start.clear();
             return None;
         }
-        let (key, first_slot) = ((start.sp, start.pc), self.offsets.len());
-        self.offsets.extend(offsets(start, slots)?);
-        let offsets = &self.offsets[first_slot..];
+        let (key, first_group) = ((start.sp, start.pc), self.offsets.len());
+        self.offsets.extend(slots::groups(start, slots)?);
+        let offsets = &self.offsets[first_group..];
         let pattern = SlotPattern {
             seed: foldhash::quality::FixedState::default().hash_one((
                 key,
                 needs_frame_pointer,
                 offsets,
             )),
-            first_slot: first_slot as u32,
-            slot_count: slots.len() as u16,
+            first_group: first_group as u32,
+            group_count: offsets.len() as u16,
             needs_frame_pointer,
         };
         self.known.put(pattern.read(start, live, offsets)?, number);
         let mut patterns = self.by_start.get(&key).copied().unwrap_or_default();
         if patterns.iter().any(|known| known.seed == pattern.seed) {
-            self.offsets.truncate(first_slot);
+            self.offsets.truncate(first_group);
         } else {
             patterns.rotate_right(1);
             patterns[0] = pattern;
@@ -140,33 +142,8 @@ impl ShallowStacks {
 
 impl SlotPattern {
     #[inline(always)]
-    fn read(&self, start: Registers, live: LiveStack, offsets: &[u16]) -> Option<u64> {
+    fn read(&self, start: Registers, live: LiveStack, offsets: &[Group]) -> Option<u64> {
         let frame_pointer = if self.needs_frame_pointer { start.fp } else { 0 };
         fingerprint(self.seed, frame_pointer, live.above(start.sp), offsets)
     }
-}
-
-/// The slots' positions, in words from the starting stack pointer. `None` if one is unaligned, or
-/// too far away for 16 bits.
-pub fn offsets(start: Registers, slots: &[(usize, usize)]) -> Option<impl Iterator<Item = u16>> {
-    let in_bytes = slots.iter().map(move |(slot, _)| slot.wrapping_sub(start.sp));
-    let all_bits = in_bytes.clone().fold(0, |bits, bytes| bits | bytes);
-    (all_bits & !(usize::from(u16::MAX) * 8) == 0).then(|| in_bytes.map(|bytes| (bytes / 8) as u16))
-}
-
-/// Hashes the slots in four independent chains, so that the processor can work on many at once.
-#[inline(always)]
-pub fn fingerprint(seed: u64, frame_pointer: usize, words: Words, offsets: &[u16]) -> Option<u64> {
-    let mix = |hash: u64, value: usize| (hash ^ value as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-    let (mut chains, (groups, rest)) =
-        ([seed, frame_pointer as u64, 0, 0], offsets.as_chunks::<4>());
-    chains = chains.map(|chain| mix(chain, 1));
-    for group in groups {
-        for (chain, &offset) in chains.iter_mut().zip(group) {
-            *chain = mix(*chain, words.get(offset.into())?);
-        }
-    }
-    let joined =
-        chains.into_iter().fold(0, |joined: u64, chain| joined.rotate_left(17).wrapping_add(chain));
-    rest.iter().try_fold(joined, |hash, &offset| Some(mix(hash, words.get(offset.into())?)))
 }

@@ -14,6 +14,7 @@ use crate::config::Config;
 use crate::raw::{cpython, elf};
 use crate::recorder::current;
 use crate::stacks;
+use memhook_format::settings::StackMode;
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -56,7 +57,6 @@ pub fn check_versions() {
     let is_binding = |module: elf::Module| module.file_name() == b"libtorch_python.so";
     if !HAS_CHECKED_SIGNALS.load(Relaxed)
         && let Some(recorder) = current::get()
-        && (recorder.config.records_roles || recorder.config.records_holders)
         && elf::find_map(|module| is_binding(module).then_some(())).is_some()
         && !HAS_CHECKED_SIGNALS.swap(true, Relaxed)
     {
@@ -65,6 +65,11 @@ pub fn check_versions() {
             stacks::look_for_interpreter(recorder, &module);
             cpython::current()
         });
+        if recorder.config.records_host && recorder.config.stacks == StackMode::All {
+            elf::find_map(|module| {
+                is_binding(module).then(|| cpython::watch_gil_releases(&module))
+            });
+        }
         if recorder.config.records_roles {
             torch_roles::check_signals(recorder);
         }

@@ -7,6 +7,7 @@ mod gil;
 mod heap;
 mod layout;
 mod objects;
+mod releases;
 mod scopes;
 
 pub use callbacks::{Callback, call_soon};
@@ -14,6 +15,7 @@ pub use frames::{Frames, Line, LiveFrame, RawFrame};
 pub use gil::{Gil, GilCell, WeakReference};
 pub use heap::{Collector, Heap};
 pub use objects::{Class, Object};
+pub use releases::{GilRelease, Released, gil_release, watch_gil_releases};
 pub use scopes::{RunningCall, Scope};
 
 use super::call::invoke;
@@ -34,6 +36,7 @@ pub struct Interpreter {
     this_thread_state: usize,
     is_finalizing: usize,
     address_to_line: usize,
+    gil_functions: Option<[usize; 2]>,
     object_functions: Option<gil::Functions>,
     census_functions: Option<callbacks::CensusFunctions>,
 }
@@ -78,6 +81,11 @@ pub fn is_finalizing() -> bool {
         .is_some_and(|interpreter| unsafe { invoke(interpreter.is_finalizing, []) } as i32 != 0)
 }
 
+/// Whether the address is in the interpreter's own binary.
+pub fn is_in_interpreter(address: usize) -> bool {
+    current().is_some_and(|interpreter| interpreter.span.contains(&address))
+}
+
 /// Looks at a module that has turned up in a stack, and so is fully loaded.
 pub fn look_for_interpreter(module: &Module) -> Result<(), UnknownBuild> {
     if current().is_none() && module.symbol(c"PyGILState_GetThisThreadState").is_some() {
@@ -88,7 +96,7 @@ pub fn look_for_interpreter(module: &Module) -> Result<(), UnknownBuild> {
 
 /// The module that holds `address` is about to be unloaded.
 pub fn forget_if_at(address: usize) {
-    if current().is_some_and(|interpreter| interpreter.span.contains(&address)) {
+    if is_in_interpreter(address) {
         INTERPRETER.set(None);
     }
 }
@@ -130,6 +138,7 @@ impl Interpreter {
                 .symbol(c"Py_IsFinalizing")
                 .or(module.symbol(c"_Py_IsFinalizing"))?,
             address_to_line: module.symbol(c"PyCode_Addr2Line")?,
+            gil_functions: releases::functions_of(module),
             object_functions: gil::Functions::of(module),
             census_functions: callbacks::CensusFunctions::of(module),
         })

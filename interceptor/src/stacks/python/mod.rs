@@ -6,7 +6,7 @@ mod locations;
 
 use super::MAX_FRAMES;
 use super::path::Path;
-use crate::raw::cpython::{self, Frames, Interpreter};
+use crate::raw::cpython::{self, Frames, GilRelease, Interpreter};
 use crate::raw::elf::Module;
 use crate::recorder::Recorder;
 use crate::recorder::lane::Lane;
@@ -50,12 +50,18 @@ pub struct Walker {
     path: Path<Frame>,
     lines: Lines,
     has_room: bool,
+    /// The serial of the release of the GIL in which the frames were last followed, or 0.
+    followed_in_release: u64,
 }
 
 impl Walker {
     /// Brings the log's Python path up to date.
     #[inline(always)]
-    pub fn follow(&mut self, lane: &mut Lane) {
+    pub fn follow(&mut self, lane: &mut Lane, release: Option<GilRelease>) {
+        let serial = release.map_or(0, |release| release.serial);
+        if std::mem::replace(&mut self.followed_in_release, serial) == serial && serial != 0 {
+            return;
+        }
         match cpython::current() {
             Some(interpreter) => self.follow_in(lane, interpreter),
             None if self.path.depth() == 0 => {}
