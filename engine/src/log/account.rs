@@ -12,6 +12,7 @@ const LAYER_BITS: u32 = 6;
 pub struct LocalAccount(pub u16);
 
 impl LocalAccount {
+    #[inline(always)]
     pub fn new(layer_code: u64, place: Place) -> Option<Self> {
         u16::try_from(place.code() << LAYER_BITS | layer_code)
             .ok()
@@ -37,6 +38,7 @@ impl LocalAccount {
         matches!(self.layer(), Some(Layer::Torch | Layer::Tensorflow))
     }
 
+    #[inline(always)]
     pub fn place(self) -> Place {
         Place::from_code((self.0 >> LAYER_BITS).into()).unwrap_or(Place::Host)
     }

@@ -130,7 +130,7 @@ impl ProcessReplay {
             }
             state.apply(ownership, lane, record)?;
             // The record may itself have moved the clock past the stop.
-            if state.books.time_ns <= stop_ns {
+            if state.books.time_ns <= stop_ns && following.0.is_at_heap_record(following.1) {
                 state.apply_heap_records(lane, following)?;
             }
             Ok(state.books.changes.len() < length && state.books.time_ns <= last_ns)

@@ -3,7 +3,6 @@
 use super::*;
 use crate::number::{self, unzigzag};
 use crate::record::{FieldReader, HeapApi, MAX_TEXT_BYTES, Record};
-use std::num::NonZero;
 
 #[inline(always)]
 fn take_step(last: &mut u64, step: u64) -> u64 {
@@ -85,6 +84,16 @@ impl Decoder {
         } else {
             self.tensor_record(chunk, payload >> 2)
         }
+    }
+
+    /// Whether `read_heap_records` is worth a call. This looks only at the next byte.
+    #[inline(always)]
+    pub fn is_at_heap_record(&self, chunk: &[u8]) -> bool {
+        chunk.get(self.at).is_some_and(|&byte| {
+            let head = u64::from(byte) >> (byte.trailing_zeros() + 1);
+            let is_frame = head >> 3 & 3 == TAG_NATIVE_FRAME;
+            (head & HAS_STEP == 0) & ((head & 3 != FORM_OTHER) | is_frame)
+        })
     }
 
     /// A fast path, to be called between records. It reads on for as long as they are heap records
@@ -173,31 +182,18 @@ impl Decoder {
     }
 }
 
-/// The length of a free or a malloc that keeps the stamp. Its first byte mostly tells, and looking that
-/// up is quicker than decoding it.
+/// The length of a free or a malloc that keeps the stamp, if one word tells. The two come in no
+/// order that a processor can predict, so this has no branch between them.
 #[inline(always)]
 fn block_record_bytes(window: &[u8; 32]) -> Option<usize> {
-    const IS_MALLOC: u8 = 0x80;
-    /// By first byte: the first number's length, with `IS_MALLOC`; or 0 for any other record.
-    static HEADS: [u8; 256] = {
-        let (mut heads, mut byte) = ([0; 256], 1usize);
-        while byte < heads.len() {
-            let length = byte.trailing_zeros() as u8 + 1;
-            heads[byte] = match (length, (byte >> length) as u64 & (HAS_STEP | 3)) {
-                (..=5, FORM_FREE) => length,
-                (..=5, FORM_MALLOC) => length | IS_MALLOC,
-                _ => 0,
-            };
-            byte += 1;
-        }
-        heads
-    };
-    let after = |at: usize| Some(at + 1 + NonZero::new(window[at])?.trailing_zeros() as usize);
-    match HEADS[usize::from(window[0])] {
-        0 => None,
-        length @ ..IS_MALLOC => Some(length.into()),
-        head => after(after((head & 7).into())?),
-    }
+    let word = u64::from_le_bytes(*window.first_chunk()?);
+    // Each of these counts the bytes of a number after its first.
+    let head = word.trailing_zeros();
+    let size = (word >> 8).wrapping_shr(8 * head).trailing_zeros();
+    let stack = (word >> 16).wrapping_shr(8 * head).wrapping_shr(8 * size).trailing_zeros();
+    let form = (word >> 1).wrapping_shr(head) & (HAS_STEP | 3);
+    let length = head + 1 + std::hint::select_unpredictable(form == FORM_FREE, 0, size + stack + 2);
+    ((form <= FORM_MALLOC) & (length <= 8)).then_some(length as usize)
 }
 
 /// Decodes a record of the general form, and returns it with the position of its end.

@@ -218,6 +218,7 @@ impl ProcessGrowth {
         }
     }
 
+    #[inline(always)]
     fn follow(&mut self, mut origin: NamedOrigin, change: &Change) {
         let bytes = change.delta_bytes.unsigned_abs();
         if bytes >= LARGE_BYTES {

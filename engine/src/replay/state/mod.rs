@@ -1,5 +1,7 @@
 //! All that one process's records have built up so far, and what each further record does to it.
 
+mod tensor_records;
+
 use super::books::{Books, Charge};
 use super::compaction::{self, Compaction};
 use super::cuda::{Allocation, Cuda, GraphNode};
@@ -43,10 +45,12 @@ pub struct State {
     pub evidence: Evidence,
 }
 
+#[inline(always)]
 fn place(code: u64) -> Result<Place, Malformed> {
     Place::from_code(code).ok_or(Malformed)
 }
 
+#[inline(always)]
 fn account(layer: u64, place_code: u64) -> Result<LocalAccount, Malformed> {
     LocalAccount::new(layer, place(place_code)?).ok_or(Malformed)
 }
@@ -152,17 +156,18 @@ impl State {
             Record::NextTensor { phase, module, shape_slot, role } => {
                 self.phases.announce(&self.origins, lane, [phase, module, shape_slot, role])
             }
+            Record::TensorAlloc { layer, place, address, bytes, stack } => {
+                self.allocate_tensor(lane, account(layer, place)?, address, bytes, stack)?
+            }
+            Record::TensorFree { layer, place, address } => {
+                self.free_tensor(account(layer, place)?, address)
+            }
+            Record::TensorTotals { layer, place, allocated_bytes, reserved_bytes } => {
+                let account = account(layer, place)?;
+                self.tensors.take_totals(&mut self.books, account, allocated_bytes, reserved_bytes)
+            }
             Record::TensorRole { address, role, module, owner } => {
-                let Self { tensors, books, origins, phases, detail, .. } = self;
-                let role = Role::from_code(role);
-                phases.note_training(
-                    books,
-                    false,
-                    matches!(role, Some(Role::Activations | Role::Offered)),
-                );
-                if let Some(role) = role.filter(|_| detail.traits) {
-                    tensors.label(books, origins, phases, role, [address, module, owner]);
-                }
+                self.label_tensor(Role::from_code(role), [address, module, owner])
             }
             record => self.apply_allocating(ownership, lane, record)?,
         }
@@ -215,7 +220,6 @@ impl State {
             Record::RemapTo { stack, .. } => (*stack, named(b"mremap")),
             Record::GraphLaunch { stack, .. } => (*stack, named(b"cuGraphLaunch")),
             Record::ContextBegin { stack, .. } => (*stack, 0),
-            Record::TensorAlloc { stack, .. } => (*stack, Origins::TENSOR_API),
             Record::CudaAlloc { stack, api, .. } | Record::Failure { stack, api, .. } => {
                 (*stack, named(api))
             }
@@ -271,30 +275,6 @@ impl State {
             Record::ContextBegin { context: number, place: code, .. } => {
                 let origin = caller.origin(account(Layer::Driver as u64, code)?, 0)?;
                 evidence.begin_context(Context { number, place: place(code)?, origin });
-            }
-            Record::TensorAlloc { layer, place: code, address, bytes, .. } => {
-                let named = account(layer, code)?;
-                let under = (named.place() != Place::Host)
-                    .then(|| cuda.put_tensor(books, address, bytes))
-                    .flatten();
-                let account = match named.place() {
-                    Place::OfAddress => account(layer, under.unwrap_or(Place::Host).code())?,
-                    _ => named,
-                };
-                failures.note_success(caller.lane.call(account, bytes));
-                evidence.attempts.go_on(lane_number, &caller.lane.python, bytes, tensors);
-                if under.is_some() {
-                    cuda.backing.add_tensor(books, account, address..address.saturating_add(bytes));
-                }
-                let (mut origin, Detail { traits: has_traits, shapes, .. }) =
-                    (caller.origin(account, bytes)?, caller.detail);
-                let (traits, stretch) =
-                    self.phases.take_next(lane_number, shapes.then_some(&mut *caller.origins));
-                if has_traits {
-                    origin = caller.origins.with_traits(origin, traits);
-                }
-                let charge = Charge { account, origin, bytes };
-                tensors.allocate(books, (named, address), charge, (traits.role, stretch))?;
             }
             Record::Failure { layer, place, bytes, flags, .. } => {
                 let hint = failures.place_of_attempts(caller.lane.thread.serial);
@@ -391,20 +371,10 @@ impl State {
                 });
             }
 
-            Record::TensorFree { layer, place, address } => {
-                let named = account(layer, place)?;
-                tensors.free(books, (named, address), phases, detail.traits.then_some(origins));
-                if named.place() != Place::Host {
-                    cuda.backing.remove_tensor(books, address);
-                }
-            }
             Record::Granted { layer, place, bytes } => {
                 let hint = failures.place_of_attempts(lane.thread.serial);
                 let account = tensors.likely_account(account(layer, place)?, hint);
                 failures.note_success(lane.call(account, bytes));
-            }
-            Record::TensorTotals { layer, place, allocated_bytes, reserved_bytes } => {
-                tensors.take_totals(books, account(layer, place)?, allocated_bytes, reserved_bytes);
             }
 
             // Every replay checks these two, or questions would disagree on where a damaged log ends.
