@@ -1,6 +1,6 @@
 //! Copies a log as its index saw it.
 
-use super::records::load;
+use super::loader::ChunkLoader;
 use super::{LogIndex, LogWriter};
 use memhook_format::chunk::{self, ChunkId};
 use memhook_format::header::Field;
@@ -39,9 +39,10 @@ impl LogIndex {
             (LogWriter::new(io::Cursor::new(Vec::new()), first)?, Vec::new());
         let horizon = self.is_being_written.then_some(Note::Horizon { stamp: self.horizon });
         others.iter().chain(&horizon).try_for_each(|note| writer.note(note))?;
+        let mut loader = ChunkLoader::new(self);
         for (&lane, chunks) in &self.lanes {
             for (&sequence, chunk) in chunks {
-                load(self, chunk, &mut bytes).map_err(io::Error::other)?;
+                loader.load(chunk, &mut bytes).map_err(io::Error::other)?;
                 let first_stamp = chunk::first_stamp(&bytes).unwrap_or(0);
                 writer.chunk(ChunkId { lane, sequence }, first_stamp, &bytes)?;
             }

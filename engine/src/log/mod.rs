@@ -5,6 +5,7 @@ mod copy;
 mod error;
 mod given_up;
 mod index;
+mod loader;
 mod records;
 mod samples;
 mod storage;

@@ -2,11 +2,10 @@
 
 use super::LogIndex;
 use super::index::Chunk;
-use memhook_format::chunk::{self, Decoder, MAX_CHUNK_BYTES, Malformed};
-use memhook_format::frame::FrameKind;
+use super::loader::ChunkLoader;
+use memhook_format::chunk::{self, Decoder, Malformed};
 use memhook_format::record::Record;
 use serde::{Deserialize, Serialize};
-use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
@@ -138,6 +137,8 @@ impl RecordStream {
         &mut self,
         mut take: impl FnMut(usize, u64, Record<Vec<u8>>, Following) -> Result<bool, Malformed>,
     ) -> Pumped {
+        let index = self.index.clone();
+        let mut loader = ChunkLoader::new(&index);
         'lanes: while let Some(Reverse((least_stamp, position))) = self.at.queue.peek().copied() {
             if least_stamp > self.index.horizon {
                 break;
@@ -150,7 +151,7 @@ impl RecordStream {
                 match cursor.read(bound, |stamp, record, rest| take(position, stamp, record, rest))
                 {
                     Ok(Some(stop)) => break stop,
-                    Ok(None) => match self.refill(position) {
+                    Ok(None) => match self.refill(position, &mut loader) {
                         Ok(true) => {}
                         Ok(false) => continue 'lanes,
                         Err(reason) => return Pumped::Broken(reason),
@@ -168,7 +169,7 @@ impl RecordStream {
 
     /// Gives a cursor that has reached the end of its bytes more of them, if there are any.
     #[cold]
-    fn refill(&mut self, position: usize) -> Result<bool, &'static str> {
+    fn refill(&mut self, position: usize, loader: &mut ChunkLoader) -> Result<bool, &'static str> {
         let (cursor, index) = (&mut self.at.cursors[position], &*self.index);
         let chunks = index.chunks_of(cursor.lane);
         self.at.open_bytes -= cursor.bytes.len();
@@ -177,7 +178,7 @@ impl RecordStream {
         if let Some(current) =
             cursor.sequence.filter(|_| cursor.may_grow).and_then(|sequence| chunks.get(&sequence))
         {
-            cursor.may_grow = load(index, current, &mut cursor.bytes)?;
+            cursor.may_grow = loader.load(current, &mut cursor.bytes)?;
             has_more = cursor.bytes.len() > read_bytes;
         }
         if !has_more {
@@ -188,7 +189,7 @@ impl RecordStream {
                 cursor.may_grow && (index.is_being_written || index.was_killed_while_buffering());
             match next {
                 Some((&sequence, chunk)) if u64::from(sequence) == wanted && !may_be_short => {
-                    cursor.may_grow = load(index, chunk, &mut cursor.bytes)?;
+                    cursor.may_grow = loader.load(chunk, &mut cursor.bytes)?;
                     (cursor.sequence, cursor.decoder, has_more) =
                         (Some(sequence), Decoder::default(), true);
                     self.at.chunks_read += 1;
@@ -208,50 +209,4 @@ impl RecordStream {
             Ok(has_more)
         }
     }
-}
-
-/// Tells whether the chunk may still grow.
-pub(super) fn load(
-    index: &LogIndex,
-    chunk: &Chunk,
-    bytes: &mut Vec<u8>,
-) -> Result<bool, &'static str> {
-    thread_local! {
-        static SCRATCH: RefCell<(zstd::bulk::Decompressor<'static>, Vec<u8>, Vec<u8>)> = RefCell::default();
-    }
-    let (offset, frame, copy) = match chunk {
-        Chunk::Framed { offset, frame, payload } => (*offset, frame, payload),
-        Chunk::Journaled(journaled) => {
-            journaled.as_ref().clone_into(bytes);
-            return Ok(true);
-        }
-    };
-    SCRATCH.with_borrow_mut(|(decompressor, payload, plain)| {
-        let read = match copy {
-            Some(copy) => {
-                copy.as_ref().clone_into(payload);
-                Ok(())
-            }
-            None => (index.storage.open())
-                .and_then(|log| log.read(offset, frame.payload_bytes as usize, payload)),
-        };
-        if read.is_err() || !frame.vouches_for(payload) {
-            return Err("the file changed while it was read");
-        }
-        let chunk = if frame.kind == FrameKind::ZstdChunk as u16 {
-            plain.clear();
-            plain.reserve_exact(MAX_CHUNK_BYTES);
-            decompressor
-                .decompress_to_buffer(payload, plain)
-                .map_err(|_| "a chunk cannot be decompressed within 1 MiB")?;
-            plain
-        } else {
-            payload
-        };
-        if chunk.len() > MAX_CHUNK_BYTES {
-            return Err("a chunk is beyond the reader's limit of 1 MiB");
-        }
-        chunk.clone_into(bytes);
-        Ok(false)
-    })
 }

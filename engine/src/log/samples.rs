@@ -1,7 +1,7 @@
 //! Writes a sampler's file, and reads one as a stream.
 
 use super::index::Chunk;
-use super::records::load;
+use super::loader::ChunkLoader;
 use super::{LogIndex, LogWriter};
 use memhook_format::chunk::ChunkId;
 use memhook_format::frame::{FRAME_HEADER_BYTES, FrameHeader};
@@ -87,7 +87,7 @@ impl LogIndex {
 
     fn in_chunk(&self, chunk: &Chunk) -> impl Iterator<Item = Result<Sample, Unreadable>> {
         let (mut bytes, mut decoder) = (Vec::new(), SampleDecoder::default());
-        let failure = load(self, chunk, &mut bytes).err();
+        let failure = ChunkLoader::new(self).load(chunk, &mut bytes).err();
         let samples = std::iter::from_fn(move || {
             let sample = decoder.next(&bytes)?;
             Some(sample.map_err(|_| NONSENSE).inspect_err(|_| bytes.clear()))

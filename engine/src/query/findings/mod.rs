@@ -34,7 +34,10 @@ pub(super) fn find(sources: &Sources, namer: &mut Namer) -> Vec<Finding> {
     }
     findings.extend(host::copies_on_write(sources, namer));
     let leaks = super::leaks::all(sources);
-    findings.extend(host::own_allocators(sources, &leaks, namer));
+    // This one reads the symbols of libraries, which a question about a GPU should not wait for.
+    if sources.filter.may_match_host() {
+        findings.extend(host::own_allocators(sources, &leaks, namer));
+    }
     findings.extend(growing::leaks(sources, leaks, &findings, namer));
     if !sources.out_of_memory.is_some_and(|found| is_filled_by_leak(found, &findings)) {
         findings.extend(tensors::fragmentation(sources, namer));
