@@ -3,14 +3,10 @@
 //! Most blocks die young, and malloc soon gives their addresses out again. So there are two tiers.
 //! `recent` is a small direct-mapped table that fits the processor's cache. It remembers the latest
 //! addresses, even once they are free, so that reusing one touches nothing else. A live block that
-//! is pushed out of it moves to the large hash table, `older`.
+//! is pushed out of it moves to the large table, `older`.
 
+use super::heap_pages::{Block, HeapPages};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use std::collections::HashMap;
-use std::hash::{BuildHasher, Hasher};
-
-/// The size and the origin.
-pub type Block = (u32, u32);
 
 const FREE: Block = (0, u32::MAX);
 /// No block has this address.
@@ -21,12 +17,12 @@ const MAX_RECENT: usize = 1 << 14;
 pub struct HeapTable {
     /// By a hash of the address. None of these addresses is in `older`.
     recent: Vec<(u64, Block)>,
-    older: HashMap<u64, Block, ByPage>,
+    older: HeapPages,
 }
 
 impl Default for HeapTable {
     fn default() -> Self {
-        Self { recent: vec![(UNUSED, FREE)], older: HashMap::default() }
+        Self { recent: vec![(UNUSED, FREE)], older: HeapPages::default() }
     }
 }
 
@@ -52,12 +48,12 @@ impl HeapTable {
 
     #[inline(never)]
     fn swap_with_older(&mut self, address: u64, displaced: (u64, Block)) -> Block {
-        let found = self.older.remove(&address).unwrap_or(FREE);
+        let found = self.older.remove(address).unwrap_or(FREE);
         if displaced.1 != FREE {
             self.older.insert(displaced.0, displaced.1);
         }
         // A run may have thousands of small processes, so the table grows with its process.
-        if self.recent.len() < MAX_RECENT.min(4 * self.older.len()) {
+        if self.recent.len() < MAX_RECENT.min(4 * self.older.count()) {
             let longer = vec![(UNUSED, FREE); 2 * self.recent.len()];
             self.older.extend(
                 std::mem::replace(&mut self.recent, longer).into_iter().filter(|it| it.1 != FREE),
@@ -68,12 +64,12 @@ impl HeapTable {
 
     pub fn iter(&self) -> impl Iterator<Item = (u64, Block)> {
         let recent = self.recent.iter().copied().filter(|it| it.1 != FREE);
-        recent.chain(self.older.iter().map(|(&address, &block)| (address, block)))
+        recent.chain(self.older.iter())
     }
 
     pub fn origins_mut(&mut self) -> impl Iterator<Item = &mut u32> {
         let recent = self.recent.iter_mut().map(|(_, block)| block).filter(|block| **block != FREE);
-        recent.chain(self.older.values_mut()).map(|(_, origin)| origin)
+        recent.chain(self.older.blocks_mut()).map(|(_, origin)| origin)
     }
 }
 
@@ -96,38 +92,8 @@ impl<'de> Deserialize<'de> for HeapTable {
             last = last.wrapping_add(*address);
             *address = last;
         }
-        Ok(Self { older: blocks.into_iter().collect(), ..Self::default() })
-    }
-}
-
-/// Hashes addresses so that the blocks of one page lie together in the table. Programs allocate and
-/// free neighbours together, and a table of millions would otherwise miss the cache for each.
-#[derive(Default)]
-struct ByPage(u64);
-
-impl BuildHasher for ByPage {
-    type Hasher = Self;
-
-    fn build_hasher(&self) -> Self {
-        Self(0)
-    }
-}
-
-impl Hasher for ByPage {
-    fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.write_u64(self.0 ^ u64::from(byte)));
-    }
-
-    /// The table takes the position from the low bits, and tells entries apart by the high ones.
-    #[inline(always)]
-    fn write_u64(&mut self, address: u64) {
-        let page = u128::from(address >> 12) * u128::from(ODD);
-        let position = (page as u64 ^ (page >> 64) as u64).wrapping_mul(ODD) >> 32;
-        self.0 = (position + (address >> 4 & 0xFF)) ^ address.wrapping_mul(ODD) >> 40 << 40;
-    }
-
-    #[inline(always)]
-    fn finish(&self) -> u64 {
-        self.0
+        let mut table = Self::default();
+        table.older.extend(blocks);
+        Ok(table)
     }
 }

@@ -11,6 +11,7 @@ mod cuda;
 mod evidence;
 mod failures;
 mod heap;
+mod heap_pages;
 mod heap_records;
 mod heap_table;
 mod interner;
