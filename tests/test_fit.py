@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 from types import SimpleNamespace
 
@@ -116,6 +117,11 @@ def test_the_first_run_on_a_machine_ends_well_beside_openssl(fit, tmp_path):
 
 def test_a_job_that_ends_by_itself_was_not_cut_short(fit):
     assert "later steps" not in fit("--gpu 8GiB", MLP, 8, "short", python=OLDEST_PYTHON).caveats
+
+
+def test_a_job_that_ends_before_autograd_has_tidied_up_gets_its_verdict(tmp_path):
+    job = shutil.copy(JOBS / "late_autograd.py", tmp_path)
+    assert "autograd has tidied up" in dry_run(tmp_path, "--gpu t4", sys.executable, job).said
 
 
 def test_the_largest_fits_and_the_next_does_not(fit):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from harness import CACHE, ROOT
+from harness import CACHE, PROGRAMS, ROOT
 
 SOURCE = Path(__file__).parent / "simgpu"
 MIB = 1 << 20
@@ -258,6 +259,13 @@ def test_pytorch_trains_and_replays_graphs(
     assert report["replayed"] == [[0, 1, 2, 3]] * 2
     assert report["reserved"] == [book[figure] + difference_bytes for book in ledger["devices"]]
     assert ledger["capture_violations"] == 0
+
+
+def test_python_waits_for_autograd_at_exit(machine: Machine) -> None:
+    command = sys.executable, PROGRAMS / "fit/late_autograd.py"
+    assert "autograd has tidied up" in machine.run(*command).stderr
+    unaided = machine.run("env", "-u", "SIMGPU_PYTHON", *command, status=-signal.SIGABRT)
+    assert "terminate called without an active exception" in unaided.stderr
 
 
 def test_runs_with_the_runtime_wheel_alone(tmp_path: Path) -> None:

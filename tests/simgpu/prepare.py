@@ -11,6 +11,7 @@ from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parent
 BUILT = Path(os.environ.get("CARGO_TARGET_DIR", SOURCE.parents[1] / "target")) / "release"
+AUTOGRAD_EXIT = SOURCE.parents[1] / "simulator/python/memhook_fit/autograd_exit.py"
 LOAD = "import ctypes, sys; [ctypes.CDLL(name) for name in sys.argv[1:]]"
 
 
@@ -55,6 +56,7 @@ def main() -> None:
         "LD_AUDIT": str(shutil.copy(BUILT / "libmemhook_simulator.so", out)),
         "LD_LIBRARY_PATH": str(out),
         "SIMGPU_LIBRARIES": str(out),
+        "SIMGPU_PYTHON": str(shutil.copy(AUTOGRAD_EXIT, out)),
         "USE_HUB_KERNELS": "0",  # Or transformers downloads kernels for the device.
     }
     link_facades(out, site_packages, variables)

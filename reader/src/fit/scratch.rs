@@ -11,9 +11,9 @@ macro_rules! package {
     };
 }
 
-const PYTHON_PACKAGE: [(&str, &str); 10] = package!(
-    "__init__.py" "call.py" "collectives.py" "following.py" "kernels.py" "notes.py" "renames.py"
-    "steps.py" "triton.py" "values.py"
+const PYTHON_PACKAGE: [(&str, &str); 11] = package!(
+    "__init__.py" "autograd_exit.py" "call.py" "collectives.py" "following.py" "kernels.py"
+    "notes.py" "renames.py" "steps.py" "triton.py" "values.py"
 );
 
 pub struct Scratch {

@@ -9,7 +9,7 @@ import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
 
-from . import renames
+from . import autograd_exit, renames  # noqa: F401 (it registers itself)
 
 
 def _watch() -> None:

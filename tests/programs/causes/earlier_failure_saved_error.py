@@ -3,7 +3,6 @@
 # twice, then fits. After https://github.com/pytorch/pytorch/issues/27600
 import json
 import sys
-import time
 
 import torch
 from torch import nn
@@ -31,5 +30,3 @@ try:
         raise RuntimeError("no batch size fits") from errors[-1]
 finally:
     print(json.dumps({"bytes": held}))
-# PyTorch aborts if Python shuts down while autograd's thread is still tidying up after a pass.
-time.sleep(0.05)
