@@ -6,7 +6,8 @@ pub mod units;
 
 pub use renumbering::Renumbering;
 
-pub type FastMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
+/// Unlike the standard map, this one is inlined into the replay's loops.
+pub type FastMap<K, V> = hashbrown::HashMap<K, V, foldhash::fast::RandomState>;
 pub type FastSet<T> = std::collections::HashSet<T, foldhash::fast::RandomState>;
 
 /// The element at `index` of a table that grows to hold it.

@@ -187,8 +187,12 @@ proptest! {
     }
 
     #[test]
-    fn the_fast_way_through_heap_records_reads_the_same(records in records()) {
-        let (slot, _) = slot_with(&records, 10_000);
+    fn the_fast_way_through_heap_records_reads_the_same(records in records(), rounds in 1..20usize) {
+        // Blocks are passed by a table only in a long chunk, and while the stamp stays.
+        let last_stamp = records.last().unwrap().0;
+        let again = records.iter().cycle().take((rounds - 1) * records.len());
+        let records: Vec<_> = records.iter().cloned().chain(again.map(|it| (last_stamp, it.1.clone()))).collect();
+        let (slot, _) = slot_with(&records, 200_000);
         let Slot::Holds(_, chunk) = Slot::parse(&slot) else { panic!("the slot was refused") };
         prop_assert_eq!(&Following::<true>::read(chunk), &records);
         let is_other = |it: &Stamped| !matches!(it.1, Record::HeapAlloc { .. } | Record::HeapFree { .. });

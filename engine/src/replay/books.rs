@@ -96,8 +96,9 @@ impl Books {
 
     pub fn set_gauge(&mut self, account: LocalAccount, gauge: Gauge, bytes: u64) {
         let bytes = bytes.min(MAX_TOTAL_BYTES);
-        let old = self.gauges.insert((account, gauge as usize), bytes);
+        let old = self.gauge(account, gauge);
         if old != Some(bytes) {
+            self.gauges.insert((account, gauge as usize), bytes);
             self.push(Kind::Gauge(gauge), account, 0, 0, bytes as i64 - old.unwrap_or(0) as i64);
         }
     }

@@ -3,6 +3,7 @@
 use super::interner::Interner;
 use super::traits::{Modules, Traits};
 use crate::log::LocalAccount;
+use memhook_common::FastMap;
 use memhook_format::record::{HeapApi, Role};
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -161,6 +162,9 @@ pub struct Origins {
     pub lineages: Interner<Lineage>,
     pub ranges: Interner<Range>,
     pub traits: Interner<Traits>,
+    /// What `with_traits` has given, as each step of a job asks the same again.
+    #[serde(skip)]
+    ids_with_traits: FastMap<(u32, Traits), u32>,
     pub modules: Modules,
     /// Of calls, ranges, operators and shapes.
     pub names: Interner<String>,
@@ -188,6 +192,7 @@ impl Default for Origins {
             stacks,
             compacted_stack_counts: [0; 2],
             newest_used_stack: 0,
+            ids_with_traits: FastMap::default(),
             frames,
             binaries,
             codes,
@@ -268,12 +273,15 @@ impl Origins {
         if traits.role == Role::Offered {
             traits.role = Role::Activations;
         }
-        let traits = self.traits.id(traits);
-        self.origins.id(Origin { traits, ..*self.origins.get(origin) })
+        *self.ids_with_traits.entry((origin, traits)).or_insert_with(|| {
+            let traits = self.traits.id(traits);
+            self.origins.id(Origin { traits, ..*self.origins.get(origin) })
+        })
     }
 
     /// For a process that has ended.
     pub(super) fn close(&mut self) {
+        self.ids_with_traits = FastMap::default();
         self.origins.close();
         self.stacks.close();
         self.frames.close();

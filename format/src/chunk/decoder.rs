@@ -1,5 +1,6 @@
 //! Reads a chunk's records.
 
+use super::block_lengths::BlockLengths;
 use super::*;
 use crate::number::{self, unzigzag};
 use crate::record::{FieldReader, HeapApi, MAX_TEXT_BYTES, Record};
@@ -40,6 +41,8 @@ pub struct Decoder {
     address: u64,
     frame_address: u64,
     last: LastFigures,
+    #[serde(skip)]
+    block_lengths: BlockLengths,
 }
 
 impl Decoder {
@@ -105,13 +108,11 @@ impl Decoder {
         taker: &mut Taker,
     ) -> Result<(), Malformed> {
         let (mut address, mut frame_address, mut at) = (self.address, self.frame_address, self.at);
-        while let Some(window) = chunk.get(at..).and_then(<[u8]>::first_chunk::<32>) {
-            if !Taker::WANTS_BLOCKS
-                && let Some(length) = block_record_bytes(window)
-            {
-                at += length;
-                continue;
+        loop {
+            if !Taker::WANTS_BLOCKS {
+                at = self.block_lengths.pass(chunk, at);
             }
+            let Some(window) = chunk.get(at..).and_then(<[u8]>::first_chunk::<32>) else { break };
             let Some((head, end)) = number::take_short(window, 0) else { break };
             let (form, payload) = (head & (HAS_STEP | 3), head >> 3);
             if form == FORM_FREE {
@@ -180,20 +181,6 @@ impl Decoder {
     fn number(&mut self, chunk: &[u8]) -> Result<u64, Malformed> {
         number::take(chunk, &mut self.at).ok_or(Malformed)
     }
-}
-
-/// The length of a free or a malloc that keeps the stamp, if one word tells. The two come in no
-/// order that a processor can predict, so this has no branch between them.
-#[inline(always)]
-fn block_record_bytes(window: &[u8; 32]) -> Option<usize> {
-    let word = u64::from_le_bytes(*window.first_chunk()?);
-    // Each of these counts the bytes of a number after its first.
-    let head = word.trailing_zeros();
-    let size = (word >> 8).wrapping_shr(8 * head).trailing_zeros();
-    let stack = (word >> 16).wrapping_shr(8 * head).wrapping_shr(8 * size).trailing_zeros();
-    let form = (word >> 1).wrapping_shr(head) & (HAS_STEP | 3);
-    let length = head + 1 + std::hint::select_unpredictable(form == FORM_FREE, 0, size + stack + 2);
-    ((form <= FORM_MALLOC) & (length <= 8)).then_some(length as usize)
 }
 
 /// Decodes a record of the general form, and returns it with the position of its end.

@@ -20,6 +20,7 @@
 //!
 //! With no step, the stamp stays as it was.
 
+mod block_lengths;
 mod decoder;
 mod encoder;
 
