@@ -253,13 +253,19 @@ impl Observer for Holdings {
         }
         let in_account = grown(&mut self.accounts, burst.account, InAccount::default);
         let of_process = grown(&mut self.holdings, burst.process, Vec::new);
+        // New highs come at random, so the loop has no branch on them.
+        let is_for_peak = self.moment == Moment::Peak;
+        let mut high_bytes = if is_for_peak { in_account.high_bytes } else { u64::MAX };
+        let mut epoch = self.epoch + in_account.epoch;
         for Step { total_bytes, change, .. } in burst.steps() {
             let delta = [change.delta_bytes, if change.kind == Kind::Allocate { 1 } else { -1 }];
             let holding = grown(of_process, change.origin as usize, Holding::default);
-            holding.change(burst.account, self.epoch + in_account.epoch, delta);
-            if total_bytes > in_account.high_bytes && self.moment == Moment::Peak {
-                (in_account.epoch, in_account.high_bytes) = (in_account.epoch + 1, total_bytes);
-            }
+            holding.change(burst.account, epoch, delta);
+            epoch += u64::from(total_bytes > high_bytes);
+            high_bytes = high_bytes.max(total_bytes);
+        }
+        if is_for_peak {
+            (in_account.epoch, in_account.high_bytes) = (epoch - self.epoch, high_bytes);
         }
         in_account.total_bytes =
             burst.total_before_bytes.wrapping_add_signed(burst.sums.delta_bytes);

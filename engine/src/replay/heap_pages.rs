@@ -5,7 +5,8 @@
 //! and a bit for each 16 bytes of the page tells where they start.
 
 use foldhash::fast::FixedState;
-use std::collections::HashMap;
+use hashbrown::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, Hasher};
 
 /// The size and the origin.
 pub type Block = (u32, u32);
@@ -63,13 +64,36 @@ impl Page {
     }
 }
 
+/// Each new address is looked for among the large blocks too. This hash starts the search at the same
+/// place for all aligned addresses of a page, so only the first of them misses the cache. They differ
+/// in the top bits, by which the table tells the entries at one place apart.
+#[derive(Default)]
+struct ByPage(u64);
+
+impl Hasher for ByPage {
+    #[inline(always)]
+    fn write_u64(&mut self, address: u64) {
+        let offset = if address.is_multiple_of(ALIGNMENT_BYTES) { address % PAGE_BYTES } else { 0 };
+        self.0 =
+            FixedState::default().hash_one(address - offset) ^ offset << (64 - PAGE_BYTES.ilog2());
+    }
+
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("the keys are addresses")
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
 /// The hashers are fixed, so that each replay of a log visits its blocks in the same order.
 #[derive(Default)]
 pub struct HeapPages {
     /// By number.
     pages: HashMap<u64, Page, FixedState>,
     empty_page_count: usize,
-    large_or_unaligned: HashMap<u64, Block, FixedState>,
+    large_or_unaligned: HashMap<u64, Block, BuildHasherDefault<ByPage>>,
     count: usize,
 }
 
@@ -143,7 +167,6 @@ impl HeapPages {
 mod tests {
     use super::*;
     use std::collections::BTreeMap;
-    use std::hash::BuildHasher;
 
     #[test]
     fn it_holds_what_a_plain_map_does() {

@@ -124,7 +124,10 @@ impl History {
 
     #[inline(always)]
     pub fn note_level(&mut self, live: Level) {
-        self.top.highest = self.top.highest.max(live);
+        // The same order as that of levels, with no branch.
+        let rank = |it: Level| u128::from(it.bytes) << 64 | u128::from(it.blocks);
+        let highest = rank(self.top.highest).max(rank(live));
+        self.top.highest = Level { bytes: (highest >> 64) as u64, blocks: highest as u64 };
     }
 
     /// A round is one turn of the program's loop, as far as that can be told.

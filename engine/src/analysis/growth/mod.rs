@@ -99,8 +99,7 @@ impl<G: BorrowMut<Growth>, N: BorrowMut<Namer>> Observer for GrowthObserver<'_, 
     }
 
     fn burst(&mut self, burst: &Burst) {
-        let state = self.process(burst.process);
-        burst.changes.iter().for_each(|change| state.change(change));
+        self.process(burst.process).burst(burst);
     }
 
     fn event(&mut self, process: usize, event: Event, change: &Change) {

@@ -8,7 +8,7 @@ use super::pile::KeptActivations;
 use super::series::{Class, Series};
 use crate::log::LocalAccount;
 use crate::names::{Key, Label, Namer, ProcessOrigins};
-use crate::replay::{Change, Event, Failure, Interner, Kind};
+use crate::replay::{Burst, Change, Event, Failure, Interner, Kind};
 use foldhash::quality::FixedState;
 use memhook_common::{FastMap, FastSet};
 use memhook_format::record::{Layer, Phase, Place};
@@ -214,6 +214,22 @@ impl ProcessGrowth {
             let origin = self.origins[change.origin as usize];
             if origin.series != NO_SERIES {
                 self.follow(origin, change);
+            }
+        }
+    }
+
+    /// As `change` for each. What a burst's changes have in common is spelt out, so that the compiler
+    /// drops the checks for other accounts and kinds.
+    #[inline(always)]
+    pub(super) fn burst(&mut self, burst: &Burst) {
+        let (account, time_ns) = (LocalAccount::on_host(Layer::Heap), burst.time_ns());
+        for change in burst.changes {
+            let origin = self.origins[change.origin as usize];
+            let of_kind = |kind| Change { kind, account, time_ns, ..*change };
+            match change.kind {
+                _ if origin.series == NO_SERIES => {}
+                Kind::Allocate => self.follow(origin, &of_kind(Kind::Allocate)),
+                _ => self.follow(origin, &of_kind(Kind::Free)),
             }
         }
     }
