@@ -14,6 +14,15 @@ def reader_rss_bytes(*arguments):
     return int(result.stderr.split()[-1]) * KIB
 
 
+@pytest.mark.parametrize("between_bytes", [32, 4040], ids=["packed", "one to a page"])
+def test_a_live_block_takes_at_most_64_bytes_in_the_reader(record, program, between_bytes):
+    """The larger count is just past a doubling of the tables, where they take most."""
+    counts = 20_000, 240_000
+    runs = [record(program("live_blocks.c"), count, between_bytes) for count in counts]
+    few, many = (reader_rss_bytes("summary", run.log) for run in runs)
+    assert many - few <= 64 * 2 * (counts[1] - counts[0])
+
+
 @pytest.mark.parametrize(
     ("kind", "count"),
     [("ranges", 100_000), ("code", 70_000), ("stacks", 40_000), ("threads", 10_000)],

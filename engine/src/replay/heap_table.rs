@@ -69,7 +69,7 @@ impl HeapTable {
 
     pub fn origins_mut(&mut self) -> impl Iterator<Item = &mut u32> {
         let recent = self.recent.iter_mut().map(|(_, block)| block).filter(|block| **block != FREE);
-        recent.chain(self.older.blocks_mut()).map(|(_, origin)| origin)
+        recent.map(|(_, origin)| origin).chain(self.older.origins_mut())
     }
 }
 
