@@ -168,6 +168,17 @@ def test_a_job_that_says_nothing_of_the_gpu_gets_no_verdict(command, reason, tmp
     assert reason in dry_run(tmp_path, "--gpu t4", *command, fits=None).answer["caveats"][0]
 
 
+def test_a_job_that_could_not_start_cuda_is_told_why(program, simgpu, tmp_path):
+    (archive,) = (CACHE / "cudart12").rglob("libcudart_static.a")
+    job = program("fit/static_runtime.c", "-I", simgpu.folder / "include", archive, "-lstdc++")
+    run = dry_run(tmp_path, "--gpu t4", job, fits=None)
+    assert "on the processor" in run.said
+    assert "never used the GPU, after it called cuGetExportTable" in run.caveats
+    unwilling = "import torch; torch.cuda.is_available()"
+    run = dry_run(tmp_path, "--gpu t4", sys.executable, "-c", unwilling, fits=None)
+    assert run.answer["caveats"][0] == "the job never used the GPU"
+
+
 def test_a_program_without_pytorch(tmp_path):
     """Its peak is 868.8 MiB, beside a context of a sixteenth of the GPU."""
     serve = [sys.executable, ROOT / "examples/serve.py"]

@@ -115,7 +115,11 @@ fn reason_against_fitting(
             }
         }
     } else if gpus.is_empty() {
-        "the job never used the GPU".into()
+        // It may have fallen back to the processor, only because CUDA could not start here.
+        match caveats::missing_functions(notes, true) {
+            Some(missing) => format!("the job never used the GPU, after it called {missing}"),
+            None => "the job never used the GPU".into(),
+        }
     } else if !notes.has(Kind::NoWorkspace)
         && failures.any(|it| it.account.is_on_gpu() && (it.account.is_framework() || !has_torch))
     {
