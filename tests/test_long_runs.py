@@ -18,7 +18,7 @@ def reader_rss_bytes(*arguments):
 def test_a_live_block_takes_at_most_64_bytes_in_the_reader(record, program, between_bytes):
     """The larger count is just past a doubling of the tables, where they take most."""
     counts = 20_000, 240_000
-    runs = [record(program("live_blocks.c"), count, between_bytes) for count in counts]
+    runs = [record(program("spaced_blocks.c"), count, between_bytes) for count in counts]
     few, many = (reader_rss_bytes("summary", run.log) for run in runs)
     assert many - few <= 64 * 2 * (counts[1] - counts[0])
 

@@ -1,4 +1,4 @@
-// live_blocks COUNT BYTES: leaves COUNT small blocks, and after each one a block of BYTES.
+// spaced_blocks COUNT BYTES: leaves COUNT small blocks, and after each one a block of BYTES.
 #include <stdlib.h>
 
 int main(int argc, char **argv) {
