@@ -105,21 +105,27 @@ def test_fifty_kills_of_either_process_at_random_moments(seed, program, tmp_path
     assert bounded_count > 0
 
 
+def sample_until_killed(call_name, occurrence, *arguments):
+    calls = {"rename": "/^rename", "unlink": "/^unlink"}.get(call_name, call_name)
+    killer = ["strace", "-f", "-o", os.devnull, "-e", f"inject={calls}:signal=9:when={occurrence}"]
+    call([*killer, MEMHOOK, "sample", *arguments], status=-signal.SIGKILL)
+
+
+def test_a_kill_at_each_step_of_starting_a_samples_file(program, tmp_path):
+    with Endless(program(JOB), tmp_path) as run:
+        run.job.send_signal(signal.SIGSTOP)
+        for occurrence in range(1, 16):
+            sample_until_killed("write", occurrence, run.log, "--sample-ms", 10)
+            run.assert_is_right()
+        assert list(run.log.glob("*.samples"))
+
+
 @pytest.mark.parametrize("call_name", ["fdatasync", "rename", "pwrite64", "fallocate", "unlink"])
 def test_a_kill_at_each_step_of_a_checkpoint(call_name, program, tmp_path):
     whole = run_and_measure(tmp_path, ["--sample-ms", 0], program(JOB), 400, 0, 1)
     log = shutil.copytree(whole.log, tmp_path / "cut")
-    calls = {"rename": "/^rename", "unlink": "/^unlink"}.get(call_name, call_name)
     for occurrence in (1, 2):
-        killer = [
-            "strace",
-            "-f",
-            "-o",
-            os.devnull,
-            "-e",
-            f"inject={calls}:signal=9:when={occurrence}",
-        ]
-        call([*killer, MEMHOOK, "sample", log, "--keep", "512KiB"], status=-signal.SIGKILL)
+        sample_until_killed(call_name, occurrence, log, "--keep", "512KiB")
         assert figures(Recorded(log, None)) == figures(whole)
     memhook("sample", log, "--keep", "512KiB")
     cut = Recorded(log, None)

@@ -21,9 +21,9 @@ use memhook_format::settings::file_name_part;
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use tempfile::NamedTempFile;
 
 /// The sources of this machine. A missing one gives unknowns.
 pub struct Sources {
@@ -90,7 +90,7 @@ impl Sampler {
         }
         let output = match &mut self.output {
             Some(output) => output,
-            None => self.output.insert(SamplesWriter::new(self.create_file()?, self.info.clone())?),
+            None => self.output.insert(self.start_file()?),
         };
         if system::is_disk_nearly_full(&self.folder) {
             return Err(io::ErrorKind::StorageFull.into());
@@ -116,20 +116,21 @@ impl Sampler {
         }
     }
 
-    fn create_file(&self) -> io::Result<File> {
+    /// The file gets its name only once its header is written, so that neither a kill nor an early
+    /// reader finds one that looks damaged.
+    fn start_file(&self) -> io::Result<SamplesWriter<File>> {
         let name = format!(
             "{}-{}.{SAMPLES_EXTENSION}",
             file_name_part(self.info.host.as_bytes()),
             system::monotonic_ns()
         );
-        let file = File::options()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(self.folder.join(name))?;
+        let draft = NamedTempFile::new_in(&self.folder).map_err(|error| error.kind())?;
+        let (file, draft_path) = draft.into_parts();
         // By this a reader knows that the journal may change under it.
         files::lock_until_closed(&file);
-        Ok(file)
+        let writer = SamplesWriter::new(file, self.info.clone())?;
+        draft_path.persist(self.folder.join(name))?;
+        Ok(writer)
     }
 }
 
