@@ -281,12 +281,14 @@ mod tests {
 
     #[test]
     fn a_heap_that_keeps_moving_leaves_few_pages_behind() {
-        let mut table = HeapPages::default();
-        for address in (0..100_000).map(|page| page * PAGE_BYTES) {
-            let neighbours = [address, address + 16];
-            table.extend(neighbours.map(|it| (it, (16, 1))));
-            assert_eq!(neighbours.map(|it| table.remove(it)), [Some((16, 1)); 2]);
-            assert!(table.pages.len().max(table.lists.len()) < 2 * SPARE_PAGES);
+        for blocks_per_page in [1, 2] {
+            let mut table = HeapPages::default();
+            for start in (0..100_000).map(|page| page * PAGE_BYTES) {
+                let addresses = (0..blocks_per_page).map(|unit| start + unit * ALIGNMENT_BYTES);
+                addresses.clone().for_each(|address| table.insert(address, (16, 1)));
+                addresses.for_each(|address| assert_eq!(table.remove(address), Some((16, 1))));
+                assert!(table.pages.len().max(table.lists.len()) < 2 * SPARE_PAGES);
+            }
         }
     }
 }
