@@ -39,7 +39,7 @@ macro_rules! records {
     (@read Text $reader:ident) => { $reader.text()? };
     ($($(#[$doc:meta])* $kind:literal $name:ident { $($field:ident: $type:ident),* })*) => {
         /// One record. `Text` is borrowed bytes when writing and owned bytes when reading.
-        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Record<Text> {
             $($(#[$doc])* $name { $($field: $type),* },)*
             /// A kind from a later release.

@@ -54,13 +54,25 @@ impl Encoder {
     }
 
     /// As `append`, given only the room that follows the records so far.
-    #[inline(always)]
     pub fn append_in<Text: AsRef<[u8]>>(
         &mut self,
         buffer: &mut [u8],
         stamp: u64,
         record: &Record<Text>,
     ) -> Result<(), ChunkFull> {
+        self.append_if_short(buffer, stamp, record)
+            .map_or_else(|| self.append_general(buffer, stamp, record), Ok)
+    }
+
+    /// The quick part of `append_in`. It gives `None`, and writes nothing, unless the record has a
+    /// short form and that fits.
+    #[inline(always)]
+    pub fn append_if_short<Text>(
+        &mut self,
+        buffer: &mut [u8],
+        stamp: u64,
+        record: &Record<Text>,
+    ) -> Option<()> {
         match *record {
             Record::HeapFree { address } if address % 8 == 0 => {
                 self.append_block(buffer, stamp, FORM_FREE, address, [])
@@ -80,7 +92,7 @@ impl Encoder {
                 let head = other_head(TAG_NATIVE_FRAME, dropped << 1 | flag);
                 self.append_short(buffer, stamp, head, [step_to(address, self.frame_address)])?;
                 self.frame_address = address;
-                Ok(())
+                Some(())
             }
             Record::PythonFrame {
                 dropped: dropped @ ..MAX_DROPPED,
@@ -95,7 +107,7 @@ impl Encoder {
                 let step = step_to(elapsed_ns, self.last.elapsed_ns);
                 self.append_short(buffer, stamp, tensor_head(EVENT_TIME, 0, 0), [step])?;
                 self.last.elapsed_ns = elapsed_ns;
-                Ok(())
+                Some(())
             }
             Record::TensorAlloc {
                 layer: layer @ ..8,
@@ -107,13 +119,13 @@ impl Encoder {
                 let fields = [step_to(address, self.last.address), bytes, stack];
                 self.append_short(buffer, stamp, tensor_head(EVENT_ALLOC, layer, place), fields)?;
                 self.last.address = address;
-                Ok(())
+                Some(())
             }
             Record::TensorFree { layer: layer @ ..8, place: place @ ..MAX_PLACE, address } => {
                 let step = step_to(address, self.last.address);
                 self.append_short(buffer, stamp, tensor_head(EVENT_FREE, layer, place), [step])?;
                 self.last.address = address;
-                Ok(())
+                Some(())
             }
             Record::TensorTotals {
                 layer: layer @ ..8,
@@ -128,7 +140,7 @@ impl Encoder {
                 self.append_short(buffer, stamp, tensor_head(EVENT_TOTALS, layer, place), steps)?;
                 (self.last.allocated_bytes, self.last.reserved_bytes) =
                     (allocated_bytes, reserved_bytes);
-                Ok(())
+                Some(())
             }
             Record::NextTensor { phase: phase @ ..8, module, shape_slot, role: role @ ..8 } => {
                 let head = tensor_head(EVENT_TIME, LAYER_NEXT_TENSOR, role << 3 | phase);
@@ -141,9 +153,9 @@ impl Encoder {
                 );
                 self.append_short(buffer, stamp, head, [step, module, owner])?;
                 self.last.address = address;
-                Ok(())
+                Some(())
             }
-            _ => self.append_general(buffer, stamp, record),
+            _ => None,
         }
     }
 
@@ -155,11 +167,11 @@ impl Encoder {
         form: u64,
         address: u64,
         fields: [u64; FIELDS],
-    ) -> Result<(), ChunkFull> {
+    ) -> Option<()> {
         let step = zigzag(address.wrapping_sub(self.address) as i64 >> 3);
         self.append_short(buffer, stamp, step << 3 | form, fields)?;
         self.address = address;
-        Ok(())
+        Some(())
     }
 
     #[inline(always)]
@@ -169,19 +181,17 @@ impl Encoder {
         stamp: u64,
         head: u64,
         fields: [u64; FIELDS],
-    ) -> Result<(), ChunkFull> {
-        let room = buffer.first_chunk_mut::<MAX_SHORT_RECORD_BYTES>().ok_or(ChunkFull)?;
+    ) -> Option<()> {
+        let room = buffer.first_chunk_mut::<MAX_SHORT_RECORD_BYTES>()?;
         let mut out = Output { buffer: room, at: 0, checksum: self.checksum };
         out.head(head, stamp.wrapping_sub(self.stamp));
         for field in fields {
             out.number(field);
         }
         (self.length, self.checksum, self.stamp) = (self.length + out.at, out.checksum, stamp);
-        Ok(())
+        Some(())
     }
 
-    #[cold]
-    #[inline(never)]
     fn append_general<Text: AsRef<[u8]>>(
         &mut self,
         buffer: &mut [u8],
@@ -213,7 +223,7 @@ fn tensor_head(event: u64, layer: u64, place: u64) -> u64 {
 
 /// An upper bound on the record's encoded size.
 pub fn room_needed(record: &Record<impl AsRef<[u8]>>) -> usize {
-    Size::of(record).max_bytes.max(MAX_SHORT_RECORD_BYTES)
+    Size::of(record).max_bytes
 }
 
 struct Size {
@@ -223,7 +233,7 @@ struct Size {
 
 impl Size {
     fn of(record: &Record<impl AsRef<[u8]>>) -> Self {
-        let mut size = Self { numbers: 0, max_bytes: 4 * MAX_NUMBER_BYTES };
+        let mut size = Self { numbers: 0, max_bytes: MAX_SHORT_RECORD_BYTES };
         record.write_fields(&mut size);
         size
     }

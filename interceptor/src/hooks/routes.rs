@@ -8,6 +8,7 @@ use crate::raw::loader;
 use crate::raw::registry::Registry;
 use memhook_format::settings;
 use std::ffi::CStr;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
@@ -20,28 +21,66 @@ pub const fn c_string(text: &'static str) -> &'static CStr {
 
 /// Which real function the calls from one module go to.
 struct Route {
-    callers: std::ops::Range<usize>,
+    /// With `end`, the callers' addresses. Each is set once, from 0.
+    start: AtomicUsize,
+    end: AtomicUsize,
     function: AtomicUsize,
+    /// `function` holds while this is the loader's count.
     unload_count: AtomicU64,
 }
 
+impl Route {
+    const fn unused() -> Self {
+        let unload_count = AtomicU64::new(u64::MAX);
+        Self {
+            start: AtomicUsize::new(0),
+            end: AtomicUsize::new(0),
+            function: AtomicUsize::new(0),
+            unload_count,
+        }
+    }
+
+    #[inline(always)]
+    fn callers(&self) -> Range<usize> {
+        self.start.load(Relaxed)..self.end.load(Relaxed)
+    }
+
+    /// False if it is in use already.
+    fn claim(&self, callers: &Range<usize>) -> bool {
+        let is_won = self.end.compare_exchange(0, callers.end, Relaxed, Relaxed).is_ok();
+        if is_won {
+            self.start.store(callers.start, Relaxed);
+        }
+        is_won
+    }
+}
+
+#[repr(C, align(64))]
 pub struct Routes {
+    /// Most hooks have no more callers than these, and so read a single cache line.
+    first: [Route; 2],
+    further: Registry<Route>,
     pub symbol: &'static CStr,
-    known: Registry<Route>,
 }
 
 impl Routes {
     pub const fn new(symbol: &'static CStr) -> Self {
-        Self { symbol, known: Registry::new() }
+        Self { first: [const { Route::unused() }; _], further: Registry::new(), symbol }
+    }
+
+    #[inline(always)]
+    fn all(&self) -> impl Iterator<Item = &Route> {
+        self.first.iter().chain(self.further.iter().map(|route| route as &Route))
     }
 
     /// The definition that the code at `caller` would have been bound to.
+    #[inline(always)]
     pub fn for_caller(&self, caller: usize) -> Option<usize> {
         let unload_count = loader::unload_count();
-        let mut known = self.known.iter();
-        known
+        self.all()
             .find(|route| {
-                route.callers.contains(&caller) && route.unload_count.load(Acquire) == unload_count
+                route.unload_count.load(Acquire) == unload_count
+                    && route.callers().contains(&caller)
             })
             .map(|route| route.function.load(Relaxed))
             .or_else(|| self.search(caller, unload_count))
@@ -63,19 +102,14 @@ impl Routes {
             // Generated code has no module; its neighbours are likely to come from the same maker.
             Some((home.map_or(caller & !0xf_ffff..(caller | 0xf_ffff) + 1, Module::span), function))
         })?;
-        match self.known.iter().find(|route| route.callers == callers) {
-            Some(route) => {
-                route.function.store(function, Relaxed);
-                route.unload_count.store(unload_count, Release);
-            }
-            None => {
-                _ = self.known.add(Route {
-                    callers,
-                    function: function.into(),
-                    unload_count: unload_count.into(),
-                });
-            }
-        }
+        let known = self.all().find(|route| route.callers() == callers);
+        let route = known.or_else(|| self.first.iter().find(|route| route.claim(&callers)));
+        let route = route.unwrap_or_else(|| {
+            let (start, end) = (callers.start.into(), callers.end.into());
+            self.further.add(Route { start, end, ..Route::unused() })
+        });
+        route.function.store(function, Relaxed);
+        route.unload_count.store(unload_count, Release);
         Some(function)
     }
 }

@@ -115,7 +115,7 @@ pub struct SavedCall {
     pub arguments: [usize; REGISTER_ARGUMENTS],
     pub thunk: usize,
     result_address: usize,
-    frame_pointer: usize,
+    pub frame_pointer: usize,
     pub return_address: usize,
 }
 

@@ -80,6 +80,11 @@ impl Call {
         arch::plain_return_address(self.saved().return_address)
     }
 
+    /// The three `arch::registers` that the caller will have when the call returns.
+    pub fn callers_registers(self) -> [usize; 3] {
+        [self.return_address(), self.stack_arguments() as usize, self.saved().frame_pointer]
+    }
+
     /// Which thunk was called, for the thunks' handler.
     pub fn thunk(self) -> usize {
         self.saved().thunk

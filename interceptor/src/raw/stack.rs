@@ -163,9 +163,24 @@ pub struct Words {
 
 impl Words {
     #[inline(always)]
-    pub fn get(self, index: usize) -> Option<usize> {
-        // SAFETY: inside the live stack.
-        (index < self.count).then(|| unsafe { memory::read(self.start + 8 * index) })
+    pub fn get(self, group: &SlotGroup) -> Option<impl Iterator<Item = usize>> {
+        // SAFETY: the highest of them is inside the live stack.
+        let word = move |&index| unsafe { memory::read(self.start + 8 * usize::from(index)) };
+        (usize::from(group.0[GROUP_SLOTS - 1]) < self.count).then(|| group.0.iter().map(word))
+    }
+}
+
+pub const GROUP_SLOTS: usize = 8;
+
+/// Positions in `Words`. The last is the highest, so that one comparison checks them all. Lists come
+/// in whole groups, since a loop of few and equal rounds is what a processor predicts best.
+#[derive(Clone, Copy, Hash)]
+pub struct SlotGroup([u16; GROUP_SLOTS]);
+
+impl SlotGroup {
+    pub fn new(mut positions: [u16; GROUP_SLOTS]) -> Self {
+        positions.sort_unstable();
+        Self(positions)
     }
 }
 

@@ -96,42 +96,50 @@ pub unsafe extern "C" fn call_on_stack(data: usize, function: extern "C" fn(usiz
     naked_asm!("push rbp", "mov rbp, rsp", "mov rsp, rdx", "call rsi", "leave", "ret")
 }
 
-/// What `memhook_intercept` keeps on the stack. The caller's stack arguments follow it.
+/// What a hook's entry keeps on the stack. The caller's stack arguments follow it.
 #[repr(C)]
 pub struct SavedCall {
     pub arguments: [usize; REGISTER_ARGUMENTS],
     pub thunk: usize,
     vector_count: usize,
-    padding: usize,
+    pub frame_pointer: usize,
     pub return_address: usize,
 }
 
-// Saves the arguments and calls the handler in r11. Then it returns the handler's value, or jumps
-// to its target with the stack and the arguments as they came.
+/// The assembly of a hook's entry. It saves the arguments and does `$call`. Then it returns the
+/// handler's value, or jumps to its target with the stack and the arguments as they came.
+///
+/// Each hook has its own copy: a processor predicts a jump best if it always has the same target.
+macro_rules! entry_assembly {
+    ($call:literal) => {
+        concat!(
+            ".cfi_startproc\n",
+            "sub rsp, 72\n",
+            ".cfi_adjust_cfa_offset 72\n",
+            "mov [rsp], rdi; mov [rsp + 8], rsi; mov [rsp + 16], rdx; mov [rsp + 24], rcx\n",
+            "mov [rsp + 32], r8; mov [rsp + 40], r9; mov [rsp + 48], r10; mov [rsp + 56], rax\n",
+            "mov [rsp + 64], rbp\n",
+            "mov rdi, rsp\n",
+            $call,
+            "\ntest rdx, rdx\n",
+            "jz 2f\n",
+            "mov r11, rdx\n",
+            "mov rdi, [rsp]; mov rsi, [rsp + 8]; mov rdx, [rsp + 16]; mov rcx, [rsp + 24]\n",
+            "mov r8, [rsp + 32]; mov r9, [rsp + 40]; mov rax, [rsp + 56]\n",
+            "add rsp, 72\n",
+            ".cfi_adjust_cfa_offset -72\n",
+            "jmp r11\n",
+            ".cfi_adjust_cfa_offset 72\n",
+            "2: add rsp, 72\n",
+            ".cfi_adjust_cfa_offset -72\n",
+            "ret\n",
+            ".cfi_endproc",
+        )
+    };
+}
+pub(crate) use entry_assembly;
+
 global_asm!(
-    ".globl memhook_intercept",
-    ".hidden memhook_intercept",
-    ".type memhook_intercept,@function",
-    "memhook_intercept:",
-    ".cfi_startproc",
-    "sub rsp, 72",
-    ".cfi_adjust_cfa_offset 72",
-    "mov [rsp], rdi; mov [rsp + 8], rsi; mov [rsp + 16], rdx; mov [rsp + 24], rcx",
-    "mov [rsp + 32], r8; mov [rsp + 40], r9; mov [rsp + 48], r10; mov [rsp + 56], rax",
-    "mov rdi, rsp",
-    "call r11",
-    "mov r11, rdx",
-    "mov rdi, [rsp]; mov rsi, [rsp + 8]; mov rdx, [rsp + 16]; mov rcx, [rsp + 24]",
-    "mov r8, [rsp + 32]; mov r9, [rsp + 40]; mov r10, [rsp + 56]",
-    "add rsp, 72",
-    ".cfi_adjust_cfa_offset -72",
-    "test r11, r11",
-    "jnz 2f",
-    "ret",
-    "2: mov rax, r10",
-    "jmp r11",
-    ".cfi_endproc",
-    //
     ".globl memhook_thunks",
     ".hidden memhook_thunks",
     ".balign {bytes}",
@@ -144,8 +152,7 @@ global_asm!(
     ".set memhook_thunk_index, memhook_thunk_index + 1",
     ".endr",
     "memhook_thunk_entry:",
-    "mov r11, [rip + {handler}]",
-    "jmp memhook_intercept",
+    entry_assembly!("call [rip + {handler}]"),
     bytes = const THUNK_BYTES,
     count = const THUNK_COUNT,
     handler = sym super::call::THUNK_HANDLER,
@@ -154,7 +161,7 @@ global_asm!(
 /// The body of a naked function that passes its call to `$handler`.
 macro_rules! jump_to_handler {
     ($handler:path) => {
-        std::arch::naked_asm!("lea r11, [rip + {}]", "jmp memhook_intercept", sym $handler)
+        std::arch::naked_asm!($crate::raw::arch::entry_assembly!("call {}"), sym $handler)
     };
 }
 pub(crate) use jump_to_handler;

@@ -7,6 +7,7 @@ use crate::raw::{clock, process, thread};
 use memhook_format::chunk::{self, ChunkId, Encoder};
 use memhook_format::header::LossCause;
 use memhook_format::record::Record;
+use memhook_format::settings::StackMode;
 use memhook_format::stamp;
 
 pub type Event<'a> = Record<&'a [u8]>;
@@ -45,6 +46,9 @@ impl Timing {
 pub struct Lane {
     pub recorder: &'static Recorder,
     pub private_stack: &'static PrivateStack,
+    /// Copies of two settings, which every allocation would otherwise fetch from far away.
+    pub stack_mode: StackMode,
+    pub records_roles: bool,
     slot: Slot,
     encoder: Encoder,
     /// The latest stamp that this lane has taken.
@@ -69,6 +73,8 @@ impl Lane {
         Self {
             recorder,
             private_stack,
+            stack_mode: recorder.config.stacks,
+            records_roles: recorder.config.records_roles,
             slot,
             encoder: Encoder::new(id),
             stamp: 0,
@@ -161,10 +167,20 @@ impl Lane {
 
     #[inline(always)]
     pub fn write_at(&mut self, stamp: Stamp, record: &Event) {
-        if self.encoder.append_in(self.slot.room(), stamp.0, record).is_err() {
-            return self.write_to_next_chunk(stamp, record.clone());
+        match self.encoder.append_if_short(self.slot.room(), stamp.0, record) {
+            Some(()) => self.slot.publish(self.encoder.published_word()),
+            // Only this copy has its address taken, so the record itself can stay in registers.
+            None => self.write_slowly(stamp, &{ *record }),
         }
-        self.slot.publish(self.encoder.published_word());
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn write_slowly(&mut self, stamp: Stamp, record: &Event) {
+        let append = |lane: &mut Self| lane.encoder.append_in(lane.slot.room(), stamp.0, record);
+        if append(self).is_ok() || (self.ship_chunk(stamp, record) && append(self).is_ok()) {
+            self.slot.publish(self.encoder.published_word());
+        }
     }
 
     /// Writes an event that happens now.
@@ -180,8 +196,9 @@ impl Lane {
         self.write_at(Stamp(self.stamp), record);
     }
 
-    #[cold]
-    fn write_to_next_chunk(&mut self, stamp: Stamp, record: Event) {
+    /// Makes room for `record`. False if the log takes no further chunk.
+    #[inline(never)]
+    fn ship_chunk(&mut self, stamp: Stamp, record: &Event) -> bool {
         let recorder = self.recorder;
         let now_ns = recorder.stamps.elapsed_ns();
         let chunk_ns = now_ns.saturating_sub(std::mem::replace(&mut self.chunk_start_ns, now_ns));
@@ -201,7 +218,7 @@ impl Lane {
                     chunk_ns,
                 );
             }
-            let fits = chunk::room_needed(&record) <= lane.slot.shared.capacity_bytes();
+            let fits = chunk::room_needed(record) <= lane.slot.shared.capacity_bytes();
             chunk_writer::write_chunk(&recorder.log, &mut lane.slot, None)?;
             if fits && lane.slot.id().sequence < MAX_SMALL_CHUNKS {
                 return Ok(());
@@ -210,11 +227,7 @@ impl Lane {
             let grown = recorder.log.new_slot().map(|slot| lane.slot = slot);
             grown.or_else(|cause| if fits { Ok(()) } else { Err(cause) })
         };
-        if self.start_next_chunk(ship)
-            && self.encoder.append_in(self.slot.room(), stamp.0, &record).is_ok()
-        {
-            self.slot.publish(self.encoder.published_word());
-        }
+        self.start_next_chunk(ship)
     }
 
     /// Writes the chunk as it is.

@@ -30,7 +30,7 @@ pub fn expect(request: Option<Request>) {
 /// The caller writes the `TensorAlloc` next.
 #[inline(always)]
 pub fn before_allocation(state: &mut LaneState, place: Place, address: u64, bytes: u64) {
-    if !state.recorder.config.records_roles {
+    if !state.records_roles {
         return;
     }
     let (lane, Tables { calls, functions, shapes, optimizing }) = Tables::of(state);

@@ -69,7 +69,7 @@ struct Known {
 
 /// By the address of their code.
 #[derive(Default)]
-pub struct Functions(Recent<Known, 512>);
+pub struct Functions(Recent<Known, 2048>);
 
 impl Functions {
     #[inline(always)]

@@ -59,11 +59,13 @@ struct Stacks {
 /// unwinding its own frame.
 #[inline(always)]
 pub fn of_host_block(lane: &mut LaneState, bytes: usize, caller: Option<[usize; 3]>) -> u64 {
-    match lane.recorder.config.stacks {
+    match lane.stack_mode {
         StackMode::All => match caller {
             Some([pc, sp, fp]) => {
-                let (lane, stacks) = Stacks::of(lane);
-                stacks.starting_at(lane, Registers { pc, sp, fp }).into()
+                let (start, (lane, stacks)) = (Registers { pc, sp, fp }, Stacks::of(lane));
+                let is_as_logged = |release| stacks.python.is_as_logged(release);
+                let predicted = stacks.native.deep.recall_predicted(start, is_as_logged);
+                predicted.unwrap_or_else(|| stacks.starting_at(lane, pc, sp, fp)).into()
             }
             None => from_registers(lane, arch::registers(), None),
         },
@@ -77,9 +79,19 @@ pub fn capture(lane: &mut LaneState) -> u64 {
     capture_in_operator(lane, None)
 }
 
+/// As `capture`, for a hook that knows its caller's registers.
+#[inline(always)]
+pub fn capture_from(lane: &mut LaneState, [pc, sp, fp]: [usize; 3]) -> u64 {
+    if lane.stack_mode == StackMode::None {
+        return 0;
+    }
+    let (lane, stacks) = Stacks::of(lane);
+    stacks.starting_at(lane, pc, sp, fp).into()
+}
+
 #[inline(always)]
 pub fn capture_in_operator(lane: &mut LaneState, operator: Option<&[u8]>) -> u64 {
-    match lane.recorder.config.stacks {
+    match lane.stack_mode {
         StackMode::None => 0,
         _ => from_registers(lane, arch::registers(), operator),
     }
@@ -98,8 +110,8 @@ fn from_registers(state: &mut LaneState, [pc, sp, fp]: [usize; 3], operator: Opt
     let (lane, stacks) = Stacks::of(state);
     // If our own frames cannot be unwound, the walk from here says that the stack is cut.
     let own = Registers { pc, sp, fp };
-    let start = stacks.native.caller_of_hook(lane, own).unwrap_or(own);
-    let native = stacks.starting_at(lane, start);
+    let Registers { pc, sp, fp } = stacks.native.caller_of_hook(lane, own).unwrap_or(own);
+    let native = stacks.starting_at(lane, pc, sp, fp);
     operator.map_or(native, |name| stacks.in_operator(lane, native, name)).into()
 }
 
@@ -113,9 +125,11 @@ impl Stacks {
         (lane, stacks)
     }
 
-    /// The native stack's number, with the log's Python path brought up to date.
-    #[inline(always)]
-    fn starting_at(&mut self, lane: &mut Lane, start: Registers) -> StackNumber {
+    /// The native stack's number, with the log's Python path brought up to date. The registers come
+    /// one by one, as a structure would be passed in memory.
+    #[inline(never)]
+    fn starting_at(&mut self, lane: &mut Lane, pc: usize, sp: usize, fp: usize) -> StackNumber {
+        let start = Registers { pc, sp, fp };
         if self.numbers.is_full() {
             self.forget_numbers(lane);
         }

@@ -8,6 +8,7 @@ use super::path::Path;
 use super::rule_table::RuleTable;
 use super::rules::{Registers, Rule, Step};
 use super::shallow::{MAX_SHALLOW_SLOTS, ShallowStacks};
+use super::slots::Walk;
 use crate::raw::cpython::GilRelease;
 use crate::raw::elf;
 use crate::raw::stack::{LiveStack, StackReader};
@@ -20,7 +21,7 @@ pub struct Unwinder {
     /// The unwind rules that were last used for memhook's own frames, innermost first. Nearly every
     /// stack starts with the same ones, so this saves their lookups.
     own_rules: [Option<(usize, Rule)>; 4],
-    deep: DeepStacks,
+    pub deep: DeepStacks,
     shallow: ShallowStacks,
     last_walk: LastWalk,
     path: Path<u64>,
@@ -57,8 +58,7 @@ impl Unwinder {
         release: Option<GilRelease>,
     ) -> StackNumber {
         let recalled = self.deep.recall(start, LiveStack::from(start.sp), release);
-        self.deep.last_stack = recalled.unwrap_or_else(|| self.search(lane, numbers, start));
-        self.deep.last_stack
+        recalled.unwrap_or_else(|| self.search(lane, numbers, start))
     }
 
     /// `cold` keeps this out of the way of a loop's stacks, which `deep` knows.
@@ -67,7 +67,9 @@ impl Unwinder {
     fn search(&mut self, lane: &mut Lane, numbers: &mut Numbers, start: Registers) -> StackNumber {
         let stack = StackReader::from(start.sp);
         let recalled = (!stack.live.is_empty()).then(|| self.shallow.recall(start, stack.live));
-        recalled.flatten().unwrap_or_else(|| self.walk(lane, numbers, start, stack))
+        let number = recalled.flatten().unwrap_or_else(|| self.walk(lane, numbers, start, stack));
+        self.deep.note(number);
+        number
     }
 
     /// Whether any call on the stack is at an address that `is_wanted`.
@@ -147,13 +149,16 @@ impl Unwinder {
         let known = numbers.find(reached.fingerprint);
         match (self.last_walk.innermost().filter(|_| is_repeatable), known) {
             (Some(frame), Some(number)) => {
-                let (from, slots) = ((start, live), &self.last_walk.slots);
+                let (slots, needs_frame_pointer) =
+                    (&self.last_walk.slots, frame.needs_frame_pointer);
+                let is_cut = self.path.outermost() == Some(CUT_FRAME);
+                let walk = Walk { start, live, slots, needs_frame_pointer, is_cut };
                 let is_shallow = slots.len() <= MAX_SHALLOW_SLOTS;
                 if is_shallow {
-                    self.shallow.remember(from, frame.needs_frame_pointer, slots, number);
+                    self.shallow.remember(&walk, number);
                 }
                 if !is_shallow || self.deep.is_in_use() {
-                    self.deep.remember(from, frame.needs_frame_pointer, slots, number);
+                    self.deep.remember(&walk, number);
                 }
             }
             // Most new stacks never come again, so a stack is remembered only when it repeats.

@@ -16,6 +16,10 @@ impl<Frame: Copy + PartialEq> Path<Frame> {
         self.depth
     }
 
+    pub fn outermost(&self) -> Option<Frame> {
+        self.frames[..self.depth].first().copied()
+    }
+
     /// `depth` must not be beyond the present one.
     pub fn truncate(&mut self, depth: usize) {
         self.depth = depth;

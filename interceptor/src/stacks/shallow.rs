@@ -17,8 +17,8 @@
 use super::cache::Cache;
 use super::numbers::{MAX_NUMBERED, StackNumber};
 use super::rules::Registers;
-use super::slots::{self, GROUP_SLOTS, Group, fingerprint};
-use crate::raw::stack::LiveStack;
+use super::slots::{self, Walk, fingerprint};
+use crate::raw::stack::{GROUP_SLOTS, LiveStack, SlotGroup};
 use std::hash::BuildHasher;
 
 /// Deeper stacks come in too many patterns, and are left to `deep`.
@@ -46,7 +46,7 @@ struct SlotPattern {
 pub struct ShallowStacks {
     /// By starting stack pointer and address, the most useful first.
     by_start: Cache<(usize, usize), [SlotPattern; PATTERNS_PER_START], MAX_STARTS>,
-    offsets: Vec<Group>,
+    offsets: Vec<SlotGroup>,
     known: Cache<u64, StackNumber, MAX_NUMBERED>,
     excess_misses: u32,
     paused_stacks: u32,
@@ -92,14 +92,8 @@ impl ShallowStacks {
         None
     }
 
-    /// `slots` are the addresses that the walk read, all above its start.
-    pub fn remember(
-        &mut self,
-        (start, live): (Registers, LiveStack),
-        needs_frame_pointer: bool,
-        slots: &[(usize, usize)],
-        number: StackNumber,
-    ) -> Option<()> {
+    pub fn remember(&mut self, walk: &Walk, number: StackNumber) -> Option<()> {
+        let &Walk { start, live, slots, needs_frame_pointer, .. } = walk;
         if self.paused_stacks > 0 {
             return None;
         }
@@ -111,7 +105,7 @@ impl ShallowStacks {
             return None;
         }
         let (key, first_group) = ((start.sp, start.pc), self.offsets.len());
-        self.offsets.extend(slots::groups(start, slots)?);
+        self.offsets.extend(slots::groups(start.sp, slots)?);
         let offsets = &self.offsets[first_group..];
         let pattern = SlotPattern {
             seed: foldhash::quality::FixedState::default().hash_one((
@@ -142,7 +136,7 @@ impl ShallowStacks {
 
 impl SlotPattern {
     #[inline(always)]
-    fn read(&self, start: Registers, live: LiveStack, offsets: &[Group]) -> Option<u64> {
+    fn read(&self, start: Registers, live: LiveStack, offsets: &[SlotGroup]) -> Option<u64> {
         let frame_pointer = if self.needs_frame_pointer { start.fp } else { 0 };
         fingerprint(self.seed, frame_pointer, live.above(start.sp), offsets)
     }

@@ -45,7 +45,7 @@ fn report_usage(call: Call, real: impl FnOnce() -> usize) -> usize {
         holders::note_gpu_block(lane.recorder, address, change as i64);
         let place = place.code();
         if change as i64 > 0 {
-            let stack = stacks::capture(&mut lane);
+            let stack = stacks::capture_from(&mut lane, call.callers_registers());
             lane.write(
                 Timing::Exact,
                 &Record::TensorAlloc { layer: LAYER, place, address, bytes: change, stack },
@@ -92,8 +92,11 @@ fn allocate_on_cpu(call: Call, real: impl FnOnce() -> usize) -> usize {
             address as u64,
             call.argument(0) as u64,
         );
-        let (place, bytes, stack) =
-            (Place::Host.code(), call.argument(0) as u64, stacks::capture(&mut lane));
+        let (place, bytes, stack) = (
+            Place::Host.code(),
+            call.argument(0) as u64,
+            stacks::capture_from(&mut lane, call.callers_registers()),
+        );
         lane.write(
             Timing::Exact,
             &Record::TensorAlloc { layer: LAYER, place, address: address as u64, bytes, stack },

@@ -3,7 +3,7 @@
 use super::locations::Cursor;
 use crate::raw::cpython::{self, Frames, LiveFrame, RawFrame};
 use crate::recorder::lane::Lane;
-use crate::stacks::cache::Cache;
+use crate::stacks::cache::{Cache, Recent};
 use crate::stacks::numbers;
 use memhook_format::record::Record;
 
@@ -15,11 +15,15 @@ const MAX_LINES: usize = 57_344;
 
 /// A code's number in the log, and a line.
 type Line = (u32, u32);
+/// A code identity, and a position in that code.
+type Key = (u64, u64);
 
 #[derive(Default)]
 pub struct Lines {
-    /// By code identity and position. `None` is for a frame that is skipped.
-    known: Cache<(u64, u64), Option<Line>, MAX_LINES>,
+    /// A small cache in front of `known`, which is too large for the processor's caches.
+    recent: Option<Recent<(Key, Option<Line>), 1024>>,
+    /// `None` is for a frame that is skipped.
+    known: Cache<Key, Option<Line>, MAX_LINES>,
     /// By identity: its number, and where its last line was found.
     codes: Cache<u64, (u32, Cursor), { usize::MAX }>,
     code_count: u32,
@@ -30,6 +34,25 @@ impl Lines {
     pub fn of(&mut self, lane: &mut Lane, live: Frames, frame: &RawFrame) -> Option<Line> {
         let (code, deaths) = frame.code_identity()?;
         let key = (code as u64 ^ numbers::extended(0, deaths.into()), frame.position);
+        let hash = numbers::extended(key.0.rotate_left(32), key.1) as usize;
+        match self.recent.get_or_insert_default().get(hash) {
+            Some((recent_key, line)) if recent_key == key => line,
+            _ => {
+                let line = self.look_up(lane, live, frame, key);
+                self.recent.get_or_insert_default().put(hash, (key, line));
+                line
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn look_up(
+        &mut self,
+        lane: &mut Lane,
+        live: Frames,
+        frame: &RawFrame,
+        key: Key,
+    ) -> Option<Line> {
         self.known.get(&key).copied().unwrap_or_else(|| {
             let found = live.find_again(frame).and_then(|frame| self.learn(lane, frame, key.0));
             self.known.put(key, found);
@@ -65,6 +88,7 @@ impl Lines {
 
     #[cold]
     pub fn forget(&mut self, lane: &mut Lane) {
+        self.recent = None;
         self.known.clear();
         self.codes.clear();
         self.code_count = 0;

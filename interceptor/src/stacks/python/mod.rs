@@ -55,6 +55,13 @@ pub struct Walker {
 }
 
 impl Walker {
+    /// Whether `follow` would have nothing to do, in this release of the GIL or else in a thread
+    /// that is known to run no Python.
+    #[inline(always)]
+    pub fn is_as_logged(&self, release: Option<GilRelease>) -> bool {
+        release.map_or(self.path.depth() == 0, |it| it.serial == self.followed_in_release)
+    }
+
     /// Brings the log's Python path up to date.
     #[inline(always)]
     pub fn follow(&mut self, lane: &mut Lane, release: Option<GilRelease>) {
