@@ -183,6 +183,24 @@ def test_a_stack_that_ends_early_is_marked(record, program):
     assert run.top("stack")[0]["name"].startswith("(outer frames missing);0x")
 
 
+def test_a_repeated_stack_that_ends_early_keeps_its_python_frames(record, program):
+    worker = program("cut_under_python.c", "-shared", "-fPIC", "-O0")
+    no_tables = ("-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
+    hider = program("no_unwind_tables.c", "-shared", "-fPIC", "-O0", *no_tables)
+    script = """
+import ctypes, sys
+worker, hider = map(ctypes.CDLL, sys.argv[1:])
+hide, keep_inside = hider.hide, worker.keep_inside
+def called_back():
+    hide(keep_inside)
+worker.run(ctypes.CFUNCTYPE(None)(called_back))
+"""
+    rows = record(sys.executable, "-c", script, worker, hider).top("stack", "--at", "end")
+    kept = [row for row in rows if ";keep " in row["name"]]
+    found = {(row["bytes"], "called_back" in row["name"], "missing" in row["name"]) for row in kept}
+    assert found == {(3000 * 3000, False, False), (3000 * 1000, True, True)}
+
+
 def test_a_library_at_an_unloaded_ones_address_has_its_own_names(record, program):
     plugins = [
         program("reloaded.c", "-shared", "-fPIC", f"-DNAME={name}") for name in ("first", "other")
