@@ -223,7 +223,7 @@ fn tensor_head(event: u64, layer: u64, place: u64) -> u64 {
 
 /// An upper bound on the record's encoded size.
 pub fn room_needed(record: &Record<impl AsRef<[u8]>>) -> usize {
-    Size::of(record).max_bytes
+    Size::of(record).max_bytes.max(MAX_SHORT_RECORD_BYTES)
 }
 
 struct Size {
@@ -233,7 +233,7 @@ struct Size {
 
 impl Size {
     fn of(record: &Record<impl AsRef<[u8]>>) -> Self {
-        let mut size = Self { numbers: 0, max_bytes: MAX_SHORT_RECORD_BYTES };
+        let mut size = Self { numbers: 0, max_bytes: 4 * MAX_NUMBER_BYTES };
         record.write_fields(&mut size);
         size
     }

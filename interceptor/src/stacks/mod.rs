@@ -62,10 +62,8 @@ pub fn of_host_block(lane: &mut LaneState, bytes: usize, caller: Option<[usize; 
     match lane.stack_mode {
         StackMode::All => match caller {
             Some([pc, sp, fp]) => {
-                let (start, (lane, stacks)) = (Registers { pc, sp, fp }, Stacks::of(lane));
-                let is_as_logged = |release| stacks.python.is_as_logged(release);
-                let predicted = stacks.native.deep.recall_predicted(start, is_as_logged);
-                predicted.unwrap_or_else(|| stacks.starting_at(lane, pc, sp, fp)).into()
+                let (lane, stacks) = Stacks::of(lane);
+                stacks.starting_at(lane, Registers { pc, sp, fp }).into()
             }
             None => from_registers(lane, arch::registers(), None),
         },
@@ -80,13 +78,13 @@ pub fn capture(lane: &mut LaneState) -> u64 {
 }
 
 /// As `capture`, for a hook that knows its caller's registers.
-#[inline(always)]
+#[inline(never)]
 pub fn capture_from(lane: &mut LaneState, [pc, sp, fp]: [usize; 3]) -> u64 {
     if lane.stack_mode == StackMode::None {
         return 0;
     }
     let (lane, stacks) = Stacks::of(lane);
-    stacks.starting_at(lane, pc, sp, fp).into()
+    stacks.starting_at(lane, Registers { pc, sp, fp }).into()
 }
 
 #[inline(always)]
@@ -110,8 +108,9 @@ fn from_registers(state: &mut LaneState, [pc, sp, fp]: [usize; 3], operator: Opt
     let (lane, stacks) = Stacks::of(state);
     // If our own frames cannot be unwound, the walk from here says that the stack is cut.
     let own = Registers { pc, sp, fp };
-    let Registers { pc, sp, fp } = stacks.native.caller_of_hook(lane, own).unwrap_or(own);
-    let native = stacks.starting_at(lane, pc, sp, fp);
+    let start = stacks.native.caller_of_hook(lane, own).unwrap_or(own);
+    stacks.make_room_for_numbers(lane);
+    let native = stacks.starting_at(lane, start);
     operator.map_or(native, |name| stacks.in_operator(lane, native, name)).into()
 }
 
@@ -125,18 +124,37 @@ impl Stacks {
         (lane, stacks)
     }
 
-    /// The native stack's number, with the log's Python path brought up to date. The registers come
-    /// one by one, as a structure would be passed in memory.
+    /// The native stack's number, with the log's Python path brought up to date.
+    #[inline(always)]
+    fn starting_at(&mut self, lane: &mut Lane, start: Registers) -> StackNumber {
+        // Most stacks of autograd's threads are like this, and need no look at the interpreter.
+        let skips_python = self.native.deep.predicts_no_python() && self.python.is_empty();
+        let release = if skips_python { None } else { cpython::gil_release() };
+        let Some(native) = self.native.deep.recall_predicted(start, release) else {
+            return self.unpredicted(lane, start.pc, start.sp, start.fp);
+        };
+        if !skips_python {
+            self.python.follow(lane, release);
+        }
+        native
+    }
+
+    /// The registers come one by one, as a structure would have to be stored before every check.
+    #[cold]
     #[inline(never)]
-    fn starting_at(&mut self, lane: &mut Lane, pc: usize, sp: usize, fp: usize) -> StackNumber {
-        let start = Registers { pc, sp, fp };
+    fn unpredicted(&mut self, lane: &mut Lane, pc: usize, sp: usize, fp: usize) -> StackNumber {
+        self.make_room_for_numbers(lane);
+        let (start, release) = (Registers { pc, sp, fp }, cpython::gil_release());
+        let native = self.native.search(lane, &mut self.numbers, start, release);
+        self.python.follow(lane, release);
+        native
+    }
+
+    #[inline(always)]
+    fn make_room_for_numbers(&mut self, lane: &mut Lane) {
         if self.numbers.is_full() {
             self.forget_numbers(lane);
         }
-        let release = cpython::gil_release();
-        let native = self.native.stack(lane, &mut self.numbers, start, release);
-        self.python.follow(lane, release);
-        native
     }
 
     #[inline(never)]

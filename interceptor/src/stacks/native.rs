@@ -11,7 +11,7 @@ use super::shallow::{MAX_SHALLOW_SLOTS, ShallowStacks};
 use super::slots::Walk;
 use crate::raw::cpython::GilRelease;
 use crate::raw::elf;
-use crate::raw::stack::{LiveStack, StackReader};
+use crate::raw::stack::StackReader;
 use crate::recorder::lane::Lane;
 use memhook_format::record::{CUT_FRAME, Record};
 
@@ -49,23 +49,19 @@ impl Unwinder {
         Some(start)
     }
 
+    /// For a stack that `deep` has not predicted.
     #[inline(always)]
-    pub fn stack(
+    pub fn search(
         &mut self,
         lane: &mut Lane,
         numbers: &mut Numbers,
         start: Registers,
         release: Option<GilRelease>,
     ) -> StackNumber {
-        let recalled = self.deep.recall(start, LiveStack::from(start.sp), release);
-        recalled.unwrap_or_else(|| self.search(lane, numbers, start))
-    }
-
-    /// `cold` keeps this out of the way of a loop's stacks, which `deep` knows.
-    #[cold]
-    #[inline(never)]
-    fn search(&mut self, lane: &mut Lane, numbers: &mut Numbers, start: Registers) -> StackNumber {
         let stack = StackReader::from(start.sp);
+        if let Some(number) = self.deep.recall_other(start, stack.live, release) {
+            return number;
+        }
         let recalled = (!stack.live.is_empty()).then(|| self.shallow.recall(start, stack.live));
         let number = recalled.flatten().unwrap_or_else(|| self.walk(lane, numbers, start, stack));
         self.deep.note(number);

@@ -30,7 +30,7 @@ pub fn groups(
     (all_bits & !(usize::from(u16::MAX) * 8) == 0).then(|| slots.rchunks(GROUP_SLOTS).map(group))
 }
 
-/// Hashes the slots in two independent chains, so that the processor can work on both at once.
+/// Hashes the slots in four independent chains, so that the processor can work on many at once.
 #[inline(always)]
 pub fn fingerprint(
     seed: u64,
@@ -39,11 +39,12 @@ pub fn fingerprint(
     groups: &[SlotGroup],
 ) -> Option<u64> {
     let mix = |hash: u64, value: usize| (hash ^ value as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-    let mut chains = [seed, mix(1, frame_pointer)];
+    let mut chains = [seed, mix(1, frame_pointer), 1, 1];
     for group in groups {
         for (position, word) in words.get(group)?.enumerate() {
-            chains[position % 2] = mix(chains[position % 2], word);
+            chains[position % 4] = mix(chains[position % 4], word);
         }
     }
-    Some(chains[0].rotate_left(17).wrapping_add(chains[1]))
+    let join = |first: u64, second| first.rotate_left(17).wrapping_add(second);
+    Some(join(join(join(chains[0], chains[1]), chains[2]), chains[3]))
 }

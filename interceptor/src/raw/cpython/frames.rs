@@ -134,9 +134,14 @@ impl<'a> Frames<'a> {
 
     #[inline(always)]
     fn peek(&self) -> Option<RawFrame> {
+        self.peek_in(&self.interpreter.layout)
+    }
+
+    /// `layout` is the interpreter's. A loop passes its own copy, which can stay in registers.
+    #[inline(always)]
+    fn peek_in(&self, layout: &Layout) -> Option<RawFrame> {
         let address = self.address()?;
-        let Layout { frame_previous, frame_code, frame_position, frame_flags, .. } =
-            self.interpreter.layout;
+        let &Layout { frame_previous, frame_code, frame_position, frame_flags, .. } = layout;
         // SAFETY: the thread's newest frame or one that a live frame links to, in this version's layout.
         unsafe {
             let flags = read::<u16>(address + frame_flags.0) & frame_flags.1;
@@ -155,13 +160,15 @@ impl<'a> Frames<'a> {
     /// before, so the processor need not wait for one load to start the next.
     #[inline(never)]
     pub fn skip_like(&mut self, known: &[RawFrame]) -> usize {
-        let (mut rest, mut left) = (*self, known);
+        let (mut rest, mut left, layout) = (*self, known, self.interpreter.layout);
         while let Some((known, outer)) = left.split_last()
-            && let Some(frame) = rest.peek()
+            // Otherwise the compiler sees that the two links are equal, and follows the frame's.
+            && let next_address = std::hint::black_box(known.previous)
+            && let Some(frame) = rest.peek_in(&layout)
             && (frame.previous, frame.code, frame.position)
                 == (known.previous, known.code, known.position)
         {
-            (rest.address, left) = (known.previous, outer);
+            (rest.address, left) = (next_address, outer);
         }
         self.address = rest.address;
         left.len()

@@ -12,8 +12,6 @@
 mod history;
 mod outer;
 
-pub use outer::OuterId;
-
 use super::numbers::{MAX_NUMBERED, StackNumber};
 use super::rules::Registers;
 use super::slots::{self, Walk, fingerprint};
@@ -21,7 +19,7 @@ use crate::raw::arch;
 use crate::raw::cpython::{self, GilRelease};
 use crate::raw::stack::{LiveStack, SlotGroup};
 use history::{History, Position};
-use outer::OuterParts;
+use outer::{OuterId, OuterParts};
 
 const BUCKET_BITS: u32 = 12;
 /// The tables are allocated only once this many stacks have repeated, so that a thread with little
@@ -93,52 +91,51 @@ impl DeepStacks {
         self.tables.is_some()
     }
 
-    /// The short way, for nearly all of a loop's stacks: the prediction is right, and the outer part
-    /// need not be read. `is_python_as_logged` has the last word, and gets the release of the GIL
-    /// that the thread is in, or `None` for a stack without Python.
+    /// Whether the predicted stack is whole, and has no frame of the interpreter.
+    #[inline(always)]
+    pub fn predicts_no_python(&self) -> bool {
+        let predicted =
+            self.tables.as_ref().and_then(|it| it.known.get(usize::from(it.predicted())));
+        predicted.is_some_and(|known| known.outer == OuterId::WITHOUT_PYTHON)
+    }
+
     #[inline(always)]
     pub fn recall_predicted(
         &mut self,
         start: Registers,
-        is_python_as_logged: impl FnOnce(Option<GilRelease>) -> bool,
+        release: Option<GilRelease>,
     ) -> Option<StackNumber> {
         let tables = self.tables.as_mut()?;
-        let id = tables.history.predict(0);
-        let KnownStack { outer, number, .. } =
-            *tables.inner_match(id, start, LiveStack::from(start.sp))?;
-        let release = match outer {
-            OuterId::WITHOUT_PYTHON => None,
-            _ => Some(cpython::gil_release().filter(|&it| tables.outer_parts.is_fixed(outer, it))?),
-        };
-        is_python_as_logged(release).then_some(())?;
-        Some(tables.take(id, number.into()))
+        let id = tables.predicted();
+        let number = tables.check(id, start, LiveStack::from(start.sp), release)?;
+        tables.take(id, number);
+        Some(number)
     }
 
-    /// If this fails, the caller passes the stack that it then finds to `note`.
+    /// For when the prediction was wrong. If this fails too, the caller passes the stack that it then
+    /// finds to `note`.
     #[inline(always)]
-    pub fn recall(
+    pub fn recall_other(
         &mut self,
         start: Registers,
         live: LiveStack,
         release: Option<GilRelease>,
     ) -> Option<StackNumber> {
         let tables = self.tables.as_mut()?;
-        let (mut id, mut tried_count) = (tables.history.predict(0), 0);
-        while !tables.is_on(id, start, live, release) {
-            id = *tables.bucket(start).get(tried_count)?;
-            tried_count += 1;
+        for id in *tables.bucket(start) {
+            if let Some(number) = tables.check(id, start, live, release) {
+                tables.take_unpredicted(id, number);
+                return Some(number);
+            }
         }
-        tables.take_any(id)
+        None
     }
 
     /// Every stack takes a place in the history, so that the predictions after it stay in step.
     #[inline(always)]
     pub fn note(&mut self, number: StackNumber) {
         if let Some(tables) = &mut self.tables {
-            match tables.last_known_as(number) {
-                Some(id) => _ = tables.take_any(id),
-                None => _ = tables.take(NOT_KNOWN, number),
-            }
+            tables.take_unpredicted(tables.last_known_as(number).unwrap_or(NOT_KNOWN), number);
         }
     }
 
@@ -151,7 +148,7 @@ impl DeepStacks {
         // The same stack can come with other slots, as when a frame has used `alloca`.
         let same = tables
             .last_known_as(number)
-            .filter(|&id| tables.is_on(id, walk.start, walk.live, None));
+            .filter(|&id| tables.check(id, walk.start, walk.live, None).is_some());
         let id = same.or_else(|| tables.add(walk, number))?;
         let bucket = tables.bucket(walk.start);
         bucket.rotate_right(1);
@@ -190,24 +187,24 @@ impl Tables {
         (StackNumber::from(self.known.get(usize::from(id))?.number) == number).then_some(id)
     }
 
-    /// Whether the whole of a known stack is on the live stack.
     #[inline(always)]
-    fn is_on(
+    fn predicted(&self) -> KnownId {
+        self.history.predict(0)
+    }
+
+    /// A known stack's number, if it is the one that starts here.
+    #[inline(always)]
+    fn check(
         &mut self,
         id: KnownId,
         start: Registers,
         live: LiveStack,
         release: Option<GilRelease>,
-    ) -> bool {
-        let outer = self.inner_match(id, start, live).map(|known| known.outer);
-        outer.is_some_and(|outer| self.outer_parts.is_on(live, outer, release))
-    }
-
-    /// A known stack, if its inner part is on the live stack.
-    #[inline(always)]
-    fn inner_match(&self, id: KnownId, start: Registers, live: LiveStack) -> Option<&KnownStack> {
+    ) -> Option<StackNumber> {
         let known = self.known.get(usize::from(id)).filter(|known| known.tag == tag(start))?;
-        (self.read(known, start, live)? == known.fingerprint).then_some(known)
+        let is_same = self.read(known, start, live)? == known.fingerprint
+            && self.outer_parts.is_on(live, known.outer, release);
+        is_same.then_some(known.number.into())
     }
 
     #[inline(always)]
@@ -218,24 +215,20 @@ impl Tables {
         fingerprint(seed(start), frame_pointer, live.above(start.sp), groups)
     }
 
-    /// As `take`, for a stack that need not be the predicted one.
     #[inline(always)]
-    fn take_any(&mut self, id: KnownId) -> Option<StackNumber> {
-        let known = self.known.get_mut(usize::from(id))?;
-        if id != self.history.predict(0) {
+    fn take_unpredicted(&mut self, id: KnownId, number: StackNumber) {
+        if let Some(known) = self.known.get_mut(usize::from(id)) {
             self.history.note_surprise(&mut known.last_surprise);
         }
-        let number = known.number.into();
-        Some(self.take(id, number))
+        self.take(id, number);
     }
 
     /// Makes this stack the last one.
     #[inline(always)]
-    fn take(&mut self, id: KnownId, number: StackNumber) -> StackNumber {
+    fn take(&mut self, id: KnownId, number: StackNumber) {
         self.history.push(id);
         self.last_number = number;
         self.fetch_next();
-        number
     }
 
     /// The program's own work pushes these tables out of the processor's caches. This brings back

@@ -11,7 +11,7 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 
 /// A position in `OuterParts::parts`, or one of the two values that stand for no part.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct OuterId(u16);
 
 impl OuterId {
@@ -34,8 +34,8 @@ pub struct OuterParts {
     groups: Vec<SlotGroup>,
     /// By a hash of the slots' addresses and contents.
     ids: Cache<u64, OuterId, { usize::MAX }>,
-    /// A part that lasts for as long as the release of the GIL with this serial.
-    fixed: Option<(u64, OuterId)>,
+    /// A part that lasts for as long as the release of the GIL with this serial, if that is not 0.
+    fixed: (u64, OuterId),
 }
 
 impl OuterParts {
@@ -43,24 +43,25 @@ impl OuterParts {
         self.groups.len()
     }
 
-    #[inline(always)]
-    pub fn is_fixed(&self, id: OuterId, release: GilRelease) -> bool {
-        self.fixed == Some((release.serial, id))
-    }
-
     /// Whether the part's slots hold what they held when it was added.
     #[inline(always)]
     pub fn is_on(&mut self, live: LiveStack, id: OuterId, release: Option<GilRelease>) -> bool {
-        let Some(part) = self.parts.get(usize::from(id.0)) else { return true };
-        if release.is_some_and(|release| self.is_fixed(id, release)) {
+        if id.0 >= OuterId::UNSEEN.0 || release.is_some_and(|it| self.fixed == (it.serial, id)) {
             return true;
         }
-        let groups = &self.groups[part.groups.start as usize..part.groups.end as usize];
-        let is_same = fingerprint(0, 0, live.above(part.start), groups) == Some(part.fingerprint);
-        if let Some(release) = release.filter(|it| is_same && part.start > it.stack_pointer) {
-            self.fixed = Some((release.serial, id));
+        let Some(start) = self.start_if_unchanged(live, id) else { return false };
+        if let Some(release) = release.filter(|release| start > release.stack_pointer) {
+            self.fixed = (release.serial, id);
         }
-        is_same
+        true
+    }
+
+    #[inline(never)]
+    fn start_if_unchanged(&self, live: LiveStack, id: OuterId) -> Option<usize> {
+        let part = self.parts.get(usize::from(id.0))?;
+        let groups = self.groups.get(part.groups.start as usize..part.groups.end as usize)?;
+        (fingerprint(0, 0, live.above(part.start), groups)? == part.fingerprint)
+            .then_some(part.start)
     }
 
     /// `slots` are as in `LastWalk`. The caller keeps the number of parts far below 2^16.
@@ -85,6 +86,6 @@ impl OuterParts {
         self.parts.clear();
         self.groups.clear();
         self.ids.clear();
-        self.fixed = None;
+        self.fixed = Default::default();
     }
 }

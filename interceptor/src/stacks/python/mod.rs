@@ -55,11 +55,10 @@ pub struct Walker {
 }
 
 impl Walker {
-    /// Whether `follow` would have nothing to do, in this release of the GIL or else in a thread
-    /// that is known to run no Python.
+    /// Whether the log's Python path has no frames.
     #[inline(always)]
-    pub fn is_as_logged(&self, release: Option<GilRelease>) -> bool {
-        release.map_or(self.path.depth() == 0, |it| it.serial == self.followed_in_release)
+    pub fn is_empty(&self) -> bool {
+        self.path.depth() == 0
     }
 
     /// Brings the log's Python path up to date.
@@ -71,7 +70,7 @@ impl Walker {
         }
         match cpython::current() {
             Some(interpreter) => self.follow_in(lane, interpreter),
-            None if self.path.depth() == 0 => {}
+            None if self.is_empty() => {}
             None => self.leave(lane),
         }
     }
