@@ -45,6 +45,5 @@ pub fn fingerprint(
             chains[position % 4] = mix(chains[position % 4], word);
         }
     }
-    let join = |first: u64, second| first.rotate_left(17).wrapping_add(second);
-    Some(join(join(join(chains[0], chains[1]), chains[2]), chains[3]))
+    Some(chains.into_iter().fold(0, |joined: u64, it| joined.rotate_left(17).wrapping_add(it)))
 }

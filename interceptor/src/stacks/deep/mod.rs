@@ -12,7 +12,7 @@
 mod history;
 mod outer;
 
-use super::numbers::{MAX_NUMBERED, StackNumber};
+use super::numbers::{self, MAX_NUMBERED, StackNumber};
 use super::rules::Registers;
 use super::slots::{self, Walk, fingerprint};
 use crate::raw::arch;
@@ -70,7 +70,7 @@ pub struct DeepStacks {
 
 #[inline(always)]
 fn seed(start: Registers) -> u64 {
-    ((start.sp.rotate_left(32) ^ start.pc) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+    numbers::extended(start.sp.rotate_left(32) as u64, start.pc as u64)
 }
 
 #[inline(always)]

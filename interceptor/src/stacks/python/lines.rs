@@ -20,7 +20,8 @@ type Key = (u64, u64);
 
 #[derive(Default)]
 pub struct Lines {
-    /// A small cache in front of `known`, which is too large for the processor's caches.
+    /// A small cache in front of `known`, which is too large for the processor's caches. A thread
+    /// that runs no Python never makes it.
     recent: Option<Recent<(Key, Option<Line>), 1024>>,
     /// `None` is for a frame that is skipped.
     known: Cache<Key, Option<Line>, MAX_LINES>,
@@ -88,7 +89,7 @@ impl Lines {
 
     #[cold]
     pub fn forget(&mut self, lane: &mut Lane) {
-        self.recent = None;
+        self.recent.iter_mut().for_each(Recent::clear);
         self.known.clear();
         self.codes.clear();
         self.code_count = 0;
