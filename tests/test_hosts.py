@@ -4,7 +4,7 @@ import signal
 import sys
 
 import pytest
-from harness import CACHE, MIB, TESTS, account, call
+from harness import CACHE, MIB, TESTS, account, build_once, call
 
 HOSTS = TESTS / "hosts"
 CASES = sorted(path for path in HOSTS.iterdir() if path.suffix in (".c", ".cpp", ".py"))
@@ -45,7 +45,7 @@ def command_of(source, program):
     if source.stem == "origin_runpath":
         binary = program(source, "-Wl,--enable-new-dtags,-rpath,$ORIGIN/plugins")
         beside = binary.parent / "plugins/libbeside.so"
-        call(["install", "-D", plugin, beside])
+        build_once(beside, lambda out: call(["install", plugin, out]))
         return [binary]
     return [program(source), plugin]
 
